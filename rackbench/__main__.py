@@ -1,0 +1,3 @@
+from rackbench.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""One collector for each protocol."""

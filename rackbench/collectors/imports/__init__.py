@@ -1,0 +1,1 @@
+"""Readers of data that was recorded elsewhere."""

@@ -1,0 +1,1 @@
+"""Readers of the text that jobs and tools print."""

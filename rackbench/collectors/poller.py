@@ -1,0 +1,168 @@
+"""Polls every source on its own schedule and puts the answers on one timeline."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, Self
+
+from rackbench.collectors.collector import Reading
+from rackbench.collectors.registry import collector_for
+from rackbench.core.clock import Clock
+from rackbench.core.errors import LoginRefusedError, SourceError
+from rackbench.core.rows import DEVICE, Fact, Poll, Series, place
+from rackbench.core.run.recorder import Recorder
+from rackbench.core.settings.sources import Source
+
+Listener = Callable[[float, Sequence[Series], Sequence[float]], None]
+"""Hears each reading as (time, series, values), with entities already placed. NaN was not taken."""
+
+DISCOVERY_TIMEOUT_S = 300.0  # a large BMC has hundreds of resources and answers one at a time
+CLOSE_TIMEOUT_S = 5.0
+FAILURES_BEFORE_RECONNECT = 3
+LONGEST_RETRY_S = 10.0
+MAX_PROBLEMS_PER_SOURCE = 100
+
+
+class SourcePoller:
+    """One source's schedule and health. Whatever goes wrong with it costs only its own samples."""
+
+    def __init__(self, source: Source, clock: Clock) -> None:
+        self.source = source
+        self.answers = 0
+        self.failure: str | None = None  # why the latest attempt failed
+        self._collector = collector_for(source)
+        self._clock = clock
+        self._discovered = False
+        self._failures_in_a_row = 0
+        self._problems: set[str] = set()
+        self._series: Sequence[Series] | None = None
+
+    @property
+    def tried(self) -> bool:
+        return self.answers > 0 or self.failure is not None
+
+    async def run(self, recorder: Recorder, listeners: Sequence[Listener], origin_s: float) -> None:
+        self._recorder, self._listeners = recorder, listeners
+        interval_s, tick = self.source.interval_s, 0
+        try:
+            while (outcome := await self._attempt()) != "refused":
+                wait_s = 0.0 if self._discovered else min(self._failures_in_a_row, LONGEST_RETRY_S)
+                next_tick = max(tick + 1, math.ceil((self._clock.now_s() + wait_s - origin_s) / interval_s))
+                if tick and outcome == "ok":  # after a failure the gap already has its cause
+                    for missed in range(tick + 1, next_tick):
+                        self._log(origin_s + missed * interval_s, 0.0, "skipped")
+                tick = next_tick
+                await self._clock.sleep_until(origin_s + tick * interval_s)
+        finally:
+            await self._close()
+
+    async def _attempt(self) -> Literal["ok", "timeout", "error", "refused"]:
+        outcome: Literal["timeout", "error", "refused"]
+        start_s = self._clock.now_s()
+        try:
+            if not self._discovered:
+                await self._discover()
+                start_s = self._clock.now_s()
+            async with asyncio.timeout(self.source.timeout_s):
+                reading = await self._collector.read()
+            self._store(reading, start_s, self._clock.now_s() - start_s)
+            self.answers, self.failure, self._failures_in_a_row = self.answers + 1, None, 0
+            return "ok"
+        except TimeoutError:
+            outcome, self.failure = "timeout", f"no answer within {self.source.timeout_s:g} s"
+        except LoginRefusedError as error:
+            outcome, self.failure = "refused", str(error)
+        except SourceError as error:
+            outcome, self.failure = "error", str(error)
+        except Exception as error:  # a reply that no collector foresaw must not end the other sources
+            outcome, self.failure = "error", f"unreadable reply ({type(error).__name__})"
+        self._log(start_s, self._clock.now_s() - start_s, outcome, detail=self.failure)
+        self._failures_in_a_row += 1
+        if not self._discovered or self._failures_in_a_row >= FAILURES_BEFORE_RECONNECT:
+            await self._close()
+        return outcome
+
+    async def _discover(self) -> None:
+        async with asyncio.timeout(DISCOVERY_TIMEOUT_S):
+            found = await self._collector.discover()
+        self._note([Fact(DEVICE, "kind", text=found.kind), *found.facts], found.problems)
+        self._discovered = True
+
+    def _store(self, reading: Reading, start_s: float, duration_s: float) -> None:
+        time_s = start_s + duration_s / 2  # the device read its sensor at some moment of the request
+        entity, url = self.source.entity, self.source.url
+        if reading.series is not self._series:
+            self._placed = [Series(place(each.entity, entity), each.metric) for each in reading.series]
+            self._ids = self._recorder.series_ids(url, self._placed)
+            self._series = reading.series
+        if self._placed:
+            self._recorder.add_reading(self._ids, time_s, reading.values)
+            for listener in self._listeners:
+                listener(time_s, self._placed, reading.values)
+        for sample in reading.timed:
+            placed = sample._replace(entity=place(sample.entity, entity))
+            self._recorder.add_sample(url, placed, time_s)
+            for listener in self._listeners:
+                listener(sample.time_s or time_s, [Series(placed.entity, sample.metric)], [sample.value])
+        if reading.facts or reading.problems:
+            self._note(reading.facts, reading.problems)
+        offset_s = None if reading.device_time_s is None else reading.device_time_s - time_s
+        self._log(start_s, duration_s, "ok", clock_offset_s=offset_s)
+
+    def _note(self, facts: Iterable[Fact], problems: Iterable[str]) -> None:
+        facts = list(facts)
+        for problem in problems:
+            if problem not in self._problems and len(self._problems) < MAX_PROBLEMS_PER_SOURCE:
+                self._problems.add(problem)
+                facts.append(Fact(DEVICE, "problem", text=problem))
+        now_s = self._clock.now_s()
+        self._recorder.add_facts(
+            fact._replace(entity=place(fact.entity, self.source.entity), time_s=fact.time_s or now_s)
+            for fact in facts
+        )
+
+    def _log(
+        self,
+        start_s: float,
+        duration_s: float,
+        outcome: Literal["ok", "timeout", "error", "refused", "skipped"],
+        clock_offset_s: float | None = None,
+        detail: str | None = None,
+    ) -> None:
+        self._recorder.add_poll(
+            Poll(start_s, self.source.url, self.source.entity, duration_s, outcome, clock_offset_s, detail)
+        )
+
+    async def _close(self) -> None:
+        self._discovered = False
+        try:
+            async with asyncio.timeout(CLOSE_TIMEOUT_S):
+                await self._collector.close()
+        except TimeoutError:
+            self._note([], ["did not confirm the logout"])
+
+
+class Poller:
+    """Polls inside `async with poller.into(recorder)`. Bad settings fail earlier, in the constructor."""
+
+    def __init__(self, sources: Iterable[Source], clock: Clock) -> None:
+        self.sources = [SourcePoller(source, clock) for source in sources]
+        self.listeners: list[Listener] = []
+        self._clock = clock
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def into(self, recorder: Recorder) -> Self:
+        self._recorder = recorder
+        return self
+
+    async def __aenter__(self) -> Self:
+        origin_s = self._clock.now_s()
+        self._tasks = [
+            self._clock.spawn(source.run(self._recorder, self.listeners, origin_s)) for source in self.sources
+        ]
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)

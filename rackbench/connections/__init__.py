@@ -1,0 +1,1 @@
+"""Ways to reach things: shells and sessions."""

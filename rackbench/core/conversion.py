@@ -1,0 +1,45 @@
+"""From the units that devices and files use to those of the metric catalog."""
+
+from typing import NamedTuple
+
+from rackbench.core.metrics import CATALOG
+
+
+class Conversion(NamedTuple):
+    scale: float
+    offset: float = 0.0
+
+    def apply(self, value: float) -> float:
+        return value * self.scale + self.offset
+
+
+_FAHRENHEIT = Conversion(5 / 9, -160 / 9)
+_LITERS_PER_US_GALLON = 3.785411784
+
+# For each catalog unit, the spellings that convert to it. Case matters: mW is not MW.
+_SPELLINGS: dict[str, dict[str, float | Conversion]] = {
+    "W": {"mW": 1e-3, "kW": 1e3, "MW": 1e6, "Watts": 1, "BTU/h": 0.29307107, "tons": 3516.8528},
+    "VA": {"kVA": 1e3, "V.A": 1},
+    "Wh": {"kWh": 1e3, "MWh": 1e6, "W.h": 1, "kW.h": 1e3, "J": 1 / 3600, "mJ": 1 / 3.6e6},
+    "A": {"mA": 1e-3, "Amps": 1},
+    "V": {"mV": 1e-3, "kV": 1e3, "Volts": 1},
+    "°C": {"C": 1, "degC": 1, "Cel": 1, "K": Conversion(1, -273.15)}
+    | dict.fromkeys(("F", "°F", "degF"), _FAHRENHEIT),
+    "K": {"C": 1, "°C": 1, "degC": 1, "Cel": 1, "F": 5 / 9, "°F": 5 / 9, "degF": 5 / 9},
+    "L/min": {"l/min": 1, "lpm": 1, "L/s": 60, "l/s": 60, "m3/h": 1000 / 60, "gpm": _LITERS_PER_US_GALLON},
+    "kPa": {"Pa": 1e-3, "bar": 100, "mbar": 0.1, "psi": 6.894757293},
+    "%": {"%RH": 1, "ratio": 100},
+    "rpm": {"RPM": 1, "{rev}/min": 1},
+    "MHz": {"Hz": 1e-6, "GHz": 1e3},
+    "s": {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "min": 60},
+}
+
+
+def conversion(unit: str, metric: str) -> Conversion:
+    """Raises ValueError for a unit that does not measure this metric: a unit is never guessed."""
+    target = CATALOG[metric].unit
+    spellings = {target: 1} | _SPELLINGS.get(target, {})
+    if unit not in spellings:
+        raise ValueError(f"{unit!r} is no unit of {metric}; choose from {', '.join(spellings)}")
+    found = spellings[unit]
+    return found if isinstance(found, Conversion) else Conversion(found)

@@ -1,0 +1,43 @@
+"""Ranges of names, written as Slurm writes them: gpu[01-04,07]."""
+
+import itertools
+import math
+import re
+
+MAX_NAMES = 100_000
+
+_RANGES = re.compile(r"\[(\d{1,9}(?:-\d{1,9})?(?:,\s*\d{1,9}(?:-\d{1,9})?)*)\]")
+
+
+def expand(pattern: str) -> list[str]:
+    """Every name that the pattern stands for. Other brackets, such as those of [::1], stay as they are."""
+    pieces = _RANGES.split(pattern)
+    spans = [[_span(each.strip()) for each in ranges.split(",")] for ranges in pieces[1::2]]
+    _check_count(math.prod(sum(len(numbers) for numbers, _ in group) for group in spans))
+    choices = [[piece] for piece in pieces]
+    choices[1::2] = [[f"{n:0{width}d}" for numbers, width in group for n in numbers] for group in spans]
+    return ["".join(parts) for parts in itertools.product(*choices)]
+
+
+def expand_list(patterns: str) -> list[str]:
+    """The same for several patterns with commas between them."""
+    names: list[str] = []
+    for pattern in re.findall(r"(?:\[[^\]]*\]|[^,\s])+", patterns):
+        names += expand(pattern)
+        _check_count(len(names))
+    if len(set(names)) < len(names):
+        raise ValueError("a name is listed twice")
+    return names
+
+
+def _span(text: str) -> tuple[range, int]:
+    first, _, last = text.partition("-")
+    numbers = range(int(first), int(last or first) + 1)
+    if not numbers:
+        raise ValueError(f"the range {text} runs backward")
+    return numbers, len(first)
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_NAMES:
+        raise ValueError(f"the ranges stand for {count:,} names; the limit is {MAX_NAMES:,}")

@@ -1,0 +1,80 @@
+"""What collectors, readers and the runner hand to a run. Times are UTC seconds since the epoch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Literal, NamedTuple
+
+DEVICE = "device"
+"""The entity of the thing that was read, until a site says where it stands. Parts are `device/L1`."""
+
+JOB = "job"
+
+
+def place(entity: str, device_entity: str) -> str:
+    """Move `device/L1` to `rack1/pdu-a/L1`."""
+    head, slash, part = entity.partition("/")
+    return device_entity + slash + part if head == DEVICE else entity
+
+
+class Series(NamedTuple):
+    entity: str
+    metric: str
+
+
+class Sample(NamedTuple):
+    entity: str
+    metric: str
+    value: float
+    time_s: float | None = None
+
+
+class Fact(NamedTuple):
+    """Anything that is not a time series, with the place that it came from."""
+
+    entity: str
+    name: str
+    value: float | None = None
+    text: str | None = None
+    labels: Mapping[str, str] = MappingProxyType({})
+    time_s: float | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+@dataclass
+class Observation:
+    """What one look at a device or a file gave. `problems` are sentences for the user."""
+
+    kind: str
+    samples: list[Sample] = field(default_factory=list)
+    facts: list[Fact] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+class Stage(NamedTuple):
+    """A stretch under one setting. Stored when it starts and again when it ends; the last row counts."""
+
+    number: int
+    kind: Literal["idle", "ramp", "sustain", "window"]  # a window is a timed job whose load nobody set
+    load: float | None
+    start_s: float | None
+    end_s: float | None
+    status: Literal["running", "done", "stopped"] = "done"
+    job: str = JOB
+    nodes: int | None = None
+    repeat: int = 0
+    cap_w: float | None = None  # the limit for each GPU that the test set
+    note: str | None = None  # why it stopped
+
+
+class Poll(NamedTuple):
+    """One request to a source."""
+
+    time_s: float
+    source: str
+    entity: str
+    duration_s: float
+    outcome: Literal["ok", "timeout", "error", "refused", "skipped"]
+    clock_offset_s: float | None = None
+    detail: str | None = None

@@ -1,0 +1,54 @@
+"""Opens a run without changing it."""
+
+from pathlib import Path
+
+import polars as pl
+
+from rackbench.core import tables
+from rackbench.core.errors import InputError
+from rackbench.core.rows import Stage
+from rackbench.core.run import segments
+from rackbench.core.run.manifest import INPUTS, read_manifest
+from rackbench.core.run.recorder import SERIES, VALUES
+from rackbench.core.settings.costs import Costs
+from rackbench.core.settings.site import Site
+
+
+def open_run(folder: Path) -> tables.Recording:
+    manifest = read_manifest(folder)
+    site, costs = folder / INPUTS / "site.toml", folder / INPUTS / "costs.toml"
+    try:
+        facts = segments.scan(folder / "facts", tables.FACTS).collect()
+        samples = _samples(folder)
+        stages = segments.scan(folder / "stages", tables.STAGES).collect()
+        polls = segments.scan(folder / "polls", tables.POLLS)
+        polls.collect_schema()
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"{folder}: a table of this run is damaged: {error}") from None
+    problems = [f"{entity}: {text}" for entity, text in facts.filter(name="problem")["entity", "text"].rows()]
+    if not manifest.finished:
+        problems.append("This run is still recording or was cut short; the figures cover what it holds.")
+    return tables.Recording(
+        name=manifest.name,
+        samples=samples,
+        stages=[Stage(*row) for row in stages.unique("number", keep="last").sort("number").iter_rows()],
+        facts=facts,
+        polls=polls,
+        problems=problems,
+        simulated=manifest.simulated,
+        site=Site.load(site) if site.exists() else None,
+        costs=Costs.load(costs) if costs.exists() else None,
+    )
+
+
+def _samples(folder: Path) -> pl.LazyFrame:
+    values = segments.scan(folder / "samples", VALUES)
+    series = segments.scan(folder / "series", SERIES).collect()  # second, so that it covers a live run
+    highest_id = values.select(pl.col("series").max()).collect(engine="streaming").item()
+    if highest_id is not None and highest_id >= len(series):
+        raise InputError(f"{folder}: the series table is incomplete, so the samples have lost their names")
+    names = [
+        pl.lit(column.cast(pl.Enum(column.unique().sort()))).gather(pl.col("series")).alias(column.name)
+        for column in series
+    ]
+    return values.with_columns(names).select(tables.SAMPLES.names())

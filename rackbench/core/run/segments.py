@@ -1,0 +1,108 @@
+"""One table on disk: numbered segments that are appended to as Arrow streams and sealed into Parquet.
+
+An open Parquet file does not survive a kill. A stream does, up to its last whole batch.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rackbench.core.run.manifest import sync_folder
+
+_OPEN, _SEALED = ".arrows", ".parquet"
+
+# zstd stores noise verbatim, so a power cut's zero fill could pass for readings. A last column of ones
+# is the first thing that such a fill destroys.
+_WHOLE = "whole"
+
+_DELTA_CODED = ("time", "series")
+
+
+class SegmentWriter:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._number = 0
+        self._file: Any = None
+        self._stream: Any = None
+        self.rows = 0
+
+    def append(self, rows: pl.DataFrame) -> None:
+        """Return once the rows are on disk."""
+        table = rows.with_columns(pl.lit(1, pl.Int8).alias(_WHOLE)).rechunk().to_arrow()
+        if self._stream is None:
+            self._number += 1
+            self._folder.mkdir(exist_ok=True)
+            self._file = pa.OSFile(str(self._path), "wb")
+            options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
+            self._stream = pa.ipc.new_stream(self._file, table.schema, options=options)
+            sync_folder(self._folder)
+        self._stream.write_table(table)
+        os.fsync(self._file.fileno())
+        self.rows += len(table)
+
+    def end_segment(self) -> Path | None:
+        """Close the open segment, if there is one, and return it for `seal`."""
+        if self._stream is None:
+            return None
+        self._file.close()  # no end marker: readers need none, and a full disk has no room for it
+        self._stream, self.rows = None, 0
+        return self._path
+
+    @property
+    def _path(self) -> Path:
+        return self._folder / f"{self._number:06d}{_OPEN}"
+
+
+def seal(segment: Path) -> None:
+    """Turn a closed stream into Parquet. The stream is removed only after its replacement is on disk."""
+    batches = list(_whole_batches(segment))
+    if not batches:
+        return
+    table = pa.Table.from_batches(batches)
+    delta_coded = [name for name in table.column_names if name in _DELTA_CODED]
+    partial = segment.with_suffix(".partial")
+    try:
+        with partial.open("wb") as file:
+            pq.write_table(
+                table,
+                file,
+                compression="zstd",
+                compression_level=1,
+                row_group_size=250_000,
+                use_dictionary=[name for name in table.column_names if name not in (*delta_coded, "value")],
+                column_encoding=dict.fromkeys(delta_coded, "DELTA_BINARY_PACKED"),
+            )
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(segment.with_suffix(_SEALED))
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_folder(segment.parent)
+    segment.unlink()
+
+
+def scan(folder: Path, schema: pl.Schema) -> pl.LazyFrame:
+    """All rows of a table in the order written, also while it is being written or after a crash."""
+    sealed = sorted(folder.glob(f"*{_SEALED}"))
+    parts: dict[str, pl.LazyFrame] = {}
+    for segment in sorted(folder.glob(f"*{_OPEN}")):
+        if segment.with_suffix(_SEALED) not in sealed and (batches := list(_whole_batches(segment))):
+            parts[segment.stem] = pl.DataFrame(pa.Table.from_batches(batches)).lazy()
+    parts |= {segment.stem: pl.scan_parquet(segment, glob=False) for segment in sealed}
+    return pl.concat([schema.to_frame().lazy(), *(parts[stem] for stem in sorted(parts))])
+
+
+def _whole_batches(segment: Path) -> Iterator[pa.RecordBatch]:
+    content = segment.read_bytes()
+    with contextlib.suppress(OSError, pa.ArrowException):  # a torn tail ends the stream
+        for batch in pa.ipc.open_stream(content):
+            if not np.from_dlpack(batch.column(_WHOLE)).all():
+                return
+            yield batch.drop_columns(_WHOLE)

@@ -1,0 +1,86 @@
+"""What all settings files share: loading, and errors that name the file, the place and the cause."""
+
+import difflib
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from rackbench.core.errors import InputError
+from rackbench.core.units import parse_duration_s
+
+MAX_FILE_BYTES = 10_000_000
+
+Seconds = Annotated[float, BeforeValidator(parse_duration_s), Field(gt=0)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class Settings(BaseModel):
+    """A table in a TOML file. Unknown keys are errors, since a misspelled limit must not be ignored."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, table: Any) -> Any:
+        if isinstance(table, dict):
+            fields = {field.alias or name: field for name, field in cls.model_fields.items()}
+            for key, value in table.items():
+                if key not in fields:
+                    raise ValueError(f"unknown key {key!r}; {suggestion(key, list(fields))}")
+                if isinstance(value, bool) and "bool" not in str(fields[key].annotation):
+                    raise ValueError(
+                        f"{key} cannot be {str(value).lower()}"
+                    )  # pydantic would read it as 1 or 0
+        return table
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls.parse(read_settings_text(path), path)
+
+    @classmethod
+    def parse(cls, text: str, path: Path) -> Self:
+        """`path` names the file in messages. Validators find its folder as `context["folder"]`."""
+        try:
+            table = tomllib.loads(text)
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InputError(f"{path}: not valid TOML: {error}") from None
+        return cls.check(table, path)
+
+    @classmethod
+    def check(cls, table: dict[str, Any], path: Path | None = None) -> Self:
+        try:
+            return cls.model_validate(table, context={"folder": path.parent if path else Path()})
+        except ValidationError as error:
+            causes = "; ".join(dict.fromkeys(_explain(each) for each in error.errors()[:5]))
+            raise InputError(f"{path}: {causes}" if path else causes) from None
+
+
+def read_settings_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(
+                f"{path}: larger than the {MAX_FILE_BYTES // 10**6} MB that a settings file may be"
+            )
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    nearest = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.5)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"
+
+
+def _explain(error: ErrorDetails) -> str:
+    # The value is left out on purpose: it may be a secret that was typed in the wrong place.
+    steps = (f" #{step + 1}" if isinstance(step, int) else f", {step}" for step in error["loc"])
+    place = "".join(steps).removeprefix(", ")
+    cause = "missing" if error["type"] == "missing" else re.sub(r"^Value error, |^Input ", "", error["msg"])
+    return f"{place}: {cause}" if place else cause

@@ -1,0 +1,79 @@
+"""Where readings come from."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import SplitResult, urlsplit
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+
+from rackbench.core.errors import InputError
+from rackbench.core.hostlist import expand
+from rackbench.core.settings.base import Seconds, Settings
+
+Variable = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
+"""The name of an environment variable. Capitals only, so that a secret typed here is refused."""
+
+
+def _beside_settings_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = info.context["folder"] if info.context else Path()
+    return folder / path.expanduser()
+
+
+RelativePath = Annotated[Path, AfterValidator(_beside_settings_file)]
+
+
+class Source(Settings):
+    entity: str = Field(pattern=r"^[^/]+(/[^/]+)*$")
+    url: str
+    interval_s: Seconds = Field(default=1.0, alias="interval", ge=0.05)
+    timeout_s: Seconds = Field(default=5.0, alias="timeout")
+    profile: RelativePath | None = None  # a Modbus register map, or an SNMP profile of the user's own
+    fingerprint: str | None = None  # SHA-256 of a self-signed certificate to trust
+    community_env: Variable = "RACKBENCH_COMMUNITY"
+    user_env: Variable = "RACKBENCH_USER"
+    password_env: Variable = "RACKBENCH_PASSWORD"
+
+    @field_validator("url")
+    @classmethod
+    def _address_without_secrets(cls, url: str) -> str:
+        url = url.strip()
+        if "@" in url and not url.startswith("file:"):
+            raise ValueError(
+                "an address may not hold credentials; set RACKBENCH_COMMUNITY, "
+                "or RACKBENCH_USER and RACKBENCH_PASSWORD"
+            )
+        address = urlsplit(url)
+        if not address.scheme or not (address.hostname or address.scheme == "file"):
+            raise ValueError("should look like snmp://host or http://host:9400/metrics")
+        address.port  # noqa: B018 - raises if it is no port number
+        return url
+
+    @property
+    def address(self) -> SplitResult:
+        return urlsplit(self.url)
+
+    def secret(self, variable: str) -> str:
+        if not (value := os.environ.get(variable)):
+            raise InputError(f"{self.url} needs the environment variable {variable}, which is not set")
+        return value
+
+
+def expand_sources(entries: Any) -> Any:
+    """Turn one entry with ranges, such as node[01-18] at bmc[01-18], into one entry for each."""
+    if not isinstance(entries, list):
+        return entries
+    expanded = []
+    for number, entry in enumerate(entries, 1):
+        if not (
+            isinstance(entry, dict) and all(isinstance(entry.get(key), str) for key in ("entity", "url"))
+        ):
+            expanded.append(entry)
+            continue
+        entities, urls = expand(entry["entity"]), expand(entry["url"])
+        if len(entities) != len(urls):
+            raise ValueError(f"entry #{number} names {len(entities)} entities but {len(urls)} addresses")
+        expanded += [
+            entry | {"entity": entity, "url": url} for entity, url in zip(entities, urls, strict=True)
+        ]
+    return expanded

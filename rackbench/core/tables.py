@@ -1,0 +1,114 @@
+"""The tables of a recording, in memory. Polled, imported and simulated data all take this shape."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from rackbench.core.rows import JOB, Fact, Poll, Sample, Stage
+from rackbench.core.settings.costs import Costs
+from rackbench.core.settings.site import Site
+
+TIME = pl.Datetime("us", "UTC")
+SAMPLES = pl.Schema(
+    {"time": TIME, "entity": pl.String(), "metric": pl.String(), "value": pl.Float64(), "source": pl.String()}
+)
+FACTS = pl.Schema(
+    {
+        "entity": pl.String,
+        "name": pl.String,
+        "value": pl.Float64,
+        "text": pl.String,
+        "labels": pl.String,  # a JSON object
+        "time_s": pl.Float64,
+        "file": pl.String,
+        "line": pl.Int64,
+    }
+)
+STAGES = pl.Schema(
+    {
+        "number": pl.Int64,
+        "kind": pl.String,
+        "load": pl.Float64,
+        "start_s": pl.Float64,
+        "end_s": pl.Float64,
+        "status": pl.String,
+        "job": pl.String,
+        "nodes": pl.Int64,
+        "repeat": pl.Int64,
+        "cap_w": pl.Float64,
+        "note": pl.String,
+    }
+)
+POLLS = pl.Schema(
+    {
+        "time_s": pl.Float64,
+        "source": pl.String,
+        "entity": pl.String,
+        "duration_s": pl.Float64,
+        "outcome": pl.String,
+        "clock_offset_s": pl.Float64,
+        "detail": pl.String,
+    }
+)
+
+SIMULATED = "simulated:"
+"""Starts the source of every simulated sample, so that the mark travels with exported rows."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Everything that the analysis sees.
+
+    `samples` has the columns of SAMPLES in any row order. Its text columns may be enums or categoricals.
+    """
+
+    name: str
+    samples: pl.LazyFrame
+    stages: Sequence[Stage] = ()
+    facts: pl.DataFrame = field(default_factory=FACTS.to_frame)
+    polls: pl.LazyFrame = field(default_factory=lambda: POLLS.to_frame().lazy())
+    problems: Sequence[str] = ()
+    simulated: bool = False
+    site: Site | None = None
+    costs: Costs | None = None
+
+    def fact_texts(self, name: str) -> dict[str, str]:
+        """The latest text of this fact for each entity."""
+        return dict(self.facts.filter(name=name).select("entity", "text").drop_nulls().iter_rows())
+
+    def fact_values(self, name: str) -> dict[str, float]:
+        """The latest value of this fact for each entity."""
+        return dict(self.facts.filter(name=name).select("entity", "value").drop_nulls().iter_rows())
+
+    @property
+    def work_unit(self) -> str:
+        return self.fact_texts("work_unit").get(JOB, "units")
+
+
+def as_time(seconds: pl.Expr) -> pl.Expr:
+    return (seconds * 1e6).round().cast(pl.Int64).cast(TIME)
+
+
+def as_seconds(time: pl.Expr) -> pl.Expr:
+    return time.dt.epoch("us") / 1e6
+
+
+def samples_frame(samples: Iterable[Sample], source: str) -> pl.DataFrame:
+    schema = {"entity": pl.String, "metric": pl.String, "value": pl.Float64, "time": pl.Float64}
+    frame = pl.DataFrame([tuple(sample) for sample in samples], schema=schema, orient="row")
+    return frame.with_columns(as_time(pl.col("time")), source=pl.lit(source)).select(SAMPLES.names())
+
+
+def facts_frame(facts: Iterable[Fact]) -> pl.DataFrame:
+    rows = [(*fact[:4], json.dumps(dict(fact.labels)), *fact[5:]) for fact in facts]
+    return pl.DataFrame(rows, schema=FACTS, orient="row")
+
+
+def stages_frame(stages: Iterable[Stage]) -> pl.DataFrame:
+    return pl.DataFrame([tuple(stage) for stage in stages], schema=STAGES, orient="row")
+
+
+def polls_frame(polls: Iterable[Poll]) -> pl.DataFrame:
+    return pl.DataFrame([tuple(poll) for poll in polls], schema=POLLS, orient="row")

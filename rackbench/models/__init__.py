@@ -1,0 +1,1 @@
+"""A recording in, findings out. No connection and no clock."""

@@ -1,0 +1,1 @@
+"""What the rack drew and what its supply can carry."""

@@ -1,0 +1,43 @@
+"""The one document that every output is drawn from."""
+
+from pydantic import Field
+
+from rackbench.models.cost.results import Cost
+from rackbench.models.facility.results import Headroom, Power, RackFindings
+from rackbench.models.performance.results import Curve, Knee, StageFigures, Throttling
+from rackbench.models.result import Result
+from rackbench.models.timeline import Timeline
+
+
+class StageFindings(StageFigures):
+    cost: Cost | None = None
+    headroom_w: float | None = None  # at the tightest place, during this stage
+    throttled: bool | None = None  # None: the telemetry cannot tell
+
+
+class Recommendation(Result):
+    load: float | None  # None if no stage qualifies
+    stage: int | None
+    summary: str  # one sentence: what to do
+    why: list[str]
+    to_go_higher: list[str]
+
+
+class Findings(Result):
+    """`curves` and `racks` hold everything; the other keys describe the first curve and the tightest rack."""
+
+    name: str
+    simulated: bool
+    work_unit: str
+    power: Power | None
+    stages: list[StageFindings]
+    knee: Knee | None
+    throttling: Throttling | None
+    headroom: Headroom | None
+    cost: Cost | None
+    recommendation: Recommendation
+    curves: list[Curve]
+    racks: list[RackFindings]
+    missing: dict[str, str]  # for each finding that is None: why, and what to do
+    problems: list[str]  # what is wrong with the evidence
+    timeline: Timeline | None = Field(default=None, exclude=True)  # for charts only

@@ -1,0 +1,1 @@
+"""What the job did: stages, the knee and throttling."""

@@ -1,0 +1,60 @@
+"""Findings about the job."""
+
+from datetime import datetime
+from typing import Literal
+
+from rackbench.models.result import Cause, Interval, Result
+
+
+class StageFigures(Result):
+    """One stage, from the part after it settled."""
+
+    number: int
+    kind: str
+    load: float | None
+    achieved_load: float | None = None
+    cap_w: float | None = None
+    status: str
+    start: datetime | None
+    end: datetime | None
+    measured_from: datetime | None = None
+    settled: bool | None  # None: nothing to judge it by
+    settled_note: str  # the rule, the value and the limit
+    power_w: float | None
+    power_interval_w: Interval | None = None
+    throughput: float | None
+    throughput_interval: Interval | None = None
+    throughput_per_kw: float | None = None
+    hottest_gpu_c: float | None = None
+
+
+class Knee(Result):
+    shape: Literal["knee", "diminishing", "linear", "flat", "falling", "too_few_stages"]
+    summary: str  # one or two sentences, with what to do next where there is no answer
+    load_at_95pct: float | None = None  # lowest tested load within 95% of peak throughput
+    linear_until_load: float | None = None
+    load: float | None = None
+    load_interval: Interval | None = None
+    power_w: float | None = None
+    cause: Cause | None = None
+    fitted: list[tuple[float, float]] = []  # (load, throughput) along the curve that fits best
+
+
+class Curve(Result):
+    """The stages that share job, nodes and settings."""
+
+    job: str
+    nodes: int | None
+    stages: list[int]
+    knee: Knee
+
+
+class Throttling(Result):
+    found: bool
+    summary: str
+    time: datetime | None = None
+    entity: str | None = None
+    cause: Cause | None = None
+    load: float | None = None
+    evidence: list[str] = []
+    stages: list[int] = []  # every stage in which a GPU throttled

@@ -1,0 +1,72 @@
+"""Which entities are feeds, nodes and GPUs, and in which rack."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+from rackbench.core.settings.racks import Rack
+from rackbench.core.tables import Recording
+from rackbench.models.telemetry import Telemetry
+
+Role = Literal["feed", "node", "cooler", "other"]
+
+_GPU = re.compile(r"(^|/)gpu\d+$")
+_ROLE_BY_KIND: dict[str, Role] = {
+    "pdu": "feed",
+    "meter": "feed",
+    "power-shelf": "feed",
+    "server": "node",
+    "cooler": "cooler",
+    "cdu": "cooler",
+    "switch": "other",
+}
+_ROLE_BY_NAME: dict[str, Role] = {
+    r"pdu|feed|shelf": "feed",
+    r"cdu|rdhx|door|cooler|cra[ch]|pump": "cooler",
+    r"switch|^sw[\W_\d]|panel|busbar|ups": "other",
+}
+
+
+@dataclass(frozen=True)
+class RackParts:
+    """The entities of one rack. A feed or node that the site declares is listed even if it was never read."""
+
+    name: str
+    settings: Rack | None
+    feeds: list[str]
+    nodes: list[str]
+    gpus: list[str]
+    coolers: list[str]
+    others: list[str]  # switches and the like: they draw power but are no level of the total
+
+
+def find_racks(recording: Recording, telemetry: Telemetry) -> list[RackParts]:
+    declared = {rack.name: rack for rack in recording.site.racks} if recording.site else {}
+    metrics = ("power_w", "current_a", "temp_c", "sm_clock_mhz", "supply_temp_c")
+    members: dict[str, set[str]] = defaultdict(set)
+    for entity in (entity for metric in metrics for entity in telemetry.entities(metric)):
+        members[entity.split("/")[0]].add(entity)
+    kinds = recording.fact_texts("kind")
+    racks = [
+        _sort_parts(name, declared.get(name), members[name], kinds) for name in sorted({*members, *declared})
+    ]
+    return [rack for rack in racks if rack.settings or rack.feeds or rack.nodes or rack.gpus]
+
+
+def _sort_parts(name: str, settings: Rack | None, entities: set[str], kinds: dict[str, str]) -> RackParts:
+    gpus = sorted(entity for entity in entities if _GPU.search(entity) and entity.count("/") != 1)
+    roles: dict[str, Role] = {}
+    for device in {"/".join(entity.split("/")[:2]) for entity in entities if "/" in entity}:
+        by_name = (
+            role for pattern, role in _ROLE_BY_NAME.items() if re.search(pattern, device[len(name) + 1 :])
+        )
+        roles[device] = _ROLE_BY_KIND.get(kinds.get(device, "")) or next(by_name, "node")
+    if settings:
+        roles |= {f"{name}/{host}": "node" for host in settings.hostnames}
+        roles |= {settings.feed_entity(feed): "feed" for feed in settings.feeds}
+
+    def having(role: Role) -> list[str]:
+        return sorted(device for device in roles if roles[device] == role)
+
+    return RackParts(name, settings, having("feed"), having("node"), gpus, having("cooler"), having("other"))

@@ -1,0 +1,1 @@
+"""A rack in software that serves the real protocols on loopback."""

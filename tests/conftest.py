@@ -1,0 +1,25 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+GPU_TOOLS = ("nvidia-smi", "dcgmi", "amd-smi", "rocm-smi")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_machine(tmp_path_factory):
+    """No test reaches a real GPU or the user's own secrets and state, also on a machine that has them."""
+    tripwires = tmp_path_factory.mktemp("tripwires")
+    for tool in GPU_TOOLS:
+        (tripwires / tool).write_text(f'#!/bin/sh\necho "a test called the real {tool}" >&2\nexit 99\n')
+        (tripwires / tool).chmod(0o755)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("RACKBENCH_")]:
+            patch.delenv(name)
+        patch.setenv("PATH", f"{tripwires}{os.pathsep}{os.environ['PATH']}")
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
