@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 
 from rackbench.core.rows import Fact, Observation, Sample, Series
 
+DISCOVERY_TIMEOUT_S = 300.0  # a large BMC has hundreds of resources and answers one at a time
+
 
 class Reading(NamedTuple):
     """The answer to one poll. Entities are `device` and its parts.

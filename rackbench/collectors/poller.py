@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, Self
 
-from rackbench.collectors.collector import Reading
+from rackbench.collectors.collector import DISCOVERY_TIMEOUT_S, Reading
 from rackbench.collectors.registry import collector_for
 from rackbench.core.clock import Clock
 from rackbench.core.errors import LoginRefusedError, SourceError
@@ -16,7 +16,6 @@ from rackbench.core.settings.sources import Source
 Listener = Callable[[float, Sequence[Series], Sequence[float]], None]
 """Hears each reading as (time, series, values), with entities already placed. NaN was not taken."""
 
-DISCOVERY_TIMEOUT_S = 300.0  # a large BMC has hundreds of resources and answers one at a time
 CLOSE_TIMEOUT_S = 5.0
 FAILURES_BEFORE_RECONNECT = 3
 LONGEST_RETRY_S = 10.0
@@ -40,6 +39,16 @@ class SourcePoller:
     @property
     def tried(self) -> bool:
         return self.answers > 0 or self.failure is not None
+
+    def problems(self) -> list[str]:
+        """What to tell the user about this source, each with its name."""
+        failures = (
+            [f"{self.failure}" if self.answers else f"never answered: {self.failure}"] if self.failure else []
+        )
+        return [
+            f"{self.source.entity} ({self.source.url}): {each}"
+            for each in (*failures, *sorted(self._problems))
+        ]
 
     async def run(self, recorder: Recorder, listeners: Sequence[Listener], origin_s: float) -> None:
         self._recorder, self._listeners = recorder, listeners

@@ -23,8 +23,13 @@ _SPELLINGS: dict[str, dict[str, float | Conversion]] = {
     "Wh": {"kWh": 1e3, "MWh": 1e6, "W.h": 1, "kW.h": 1e3, "J": 1 / 3600, "mJ": 1 / 3.6e6},
     "A": {"mA": 1e-3, "Amps": 1},
     "V": {"mV": 1e-3, "kV": 1e3, "Volts": 1},
-    "°C": {"C": 1, "degC": 1, "Cel": 1, "K": Conversion(1, -273.15)}
-    | dict.fromkeys(("F", "°F", "degF"), _FAHRENHEIT),
+    "°C": {
+        "C": 1,
+        "degC": 1,
+        "Cel": 1,
+        "K": Conversion(1, -273.15),
+        **dict.fromkeys(("F", "°F", "degF"), _FAHRENHEIT),
+    },
     "K": {"C": 1, "°C": 1, "degC": 1, "Cel": 1, "F": 5 / 9, "°F": 5 / 9, "degF": 5 / 9},
     "L/min": {"l/min": 1, "lpm": 1, "L/s": 60, "l/s": 60, "m3/h": 1000 / 60, "gpm": _LITERS_PER_US_GALLON},
     "kPa": {"Pa": 1e-3, "bar": 100, "mbar": 0.1, "psi": 6.894757293},

@@ -56,6 +56,9 @@ POLLS = pl.Schema(
 SIMULATED = "simulated:"
 """Starts the source of every simulated sample, so that the mark travels with exported rows."""
 
+FORMULA_START = "[-+=@]"
+"""A spreadsheet runs a cell that starts like this."""
+
 
 @dataclass(frozen=True)
 class Recording:

@@ -13,6 +13,7 @@ class StageFindings(StageFigures):
     cost: Cost | None = None
     headroom_w: float | None = None  # at the tightest place, during this stage
     throttled: bool | None = None  # None: the telemetry cannot tell
+    note: str | None = None  # why it was stopped
 
 
 class Recommendation(Result):

@@ -1,6 +1,17 @@
 """The recording thinned for drawing, with its peaks kept."""
 
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rackbench.core.rows import JOB
 from rackbench.models.result import Result
+from rackbench.models.telemetry import Floats, Telemetry
+from rackbench.models.topology import RackParts
+
+_BUCKETS = 900
 
 
 class Trace(Result):
@@ -17,3 +28,58 @@ class Trace(Result):
 class Timeline(Result):
     times_s: list[float]
     traces: list[Trace]
+
+
+def thin_for_drawing(telemetry: Telemetry, racks: list[RackParts], total_w: Floats | None) -> Timeline | None:
+    slots = len(telemetry.times_s)
+    if slots < 2:
+        return None
+    starts = np.arange(0, slots, math.ceil(slots / _BUCKETS))
+    traces = [
+        _thin(panel, name, unit, values, starts)
+        for panel, name, unit, values in _signals(telemetry, racks, total_w)
+        if not np.isnan(values).all()
+    ]
+    return Timeline(times_s=telemetry.times_s[starts].tolist(), traces=traces) if traces else None
+
+
+def _signals(
+    telemetry: Telemetry, racks: list[RackParts], total_w: Floats | None
+) -> Iterator[tuple[str, str, str, Floats]]:
+    def over(entities: list[str], metric: str, pick: np.ufunc) -> Floats:
+        highest_or_lowest: Floats = pick.reduce(telemetry.levels(metric, entities), axis=0, initial=np.nan)
+        return highest_or_lowest
+
+    gpus = [gpu for rack in racks for gpu in rack.gpus]
+    coolers = [each for each in telemetry.entities("supply_temp_c") if not each.endswith("/primary")]
+    if total_w is not None:
+        yield "Power", "Total", "W", total_w
+    gpu_w = telemetry.levels("power_w", gpus).sum(axis=0)
+    if gpus and (total_w is None or not np.allclose(gpu_w, total_w, equal_nan=True)):
+        yield "Power", "GPUs", "W", gpu_w
+    yield "Temperature", "Hottest GPU", "°C", over(gpus, "temp_c", np.fmax)
+    yield "Temperature", "Coolant return", "°C", over(coolers, "return_temp_c", np.fmax)
+    yield "Temperature", "Coolant supply", "°C", over(coolers, "supply_temp_c", np.fmax)
+    yield "Temperature", "Inlet air", "°C", over(telemetry.entities("inlet_temp_c"), "inlet_temp_c", np.fmax)
+    yield "GPU clock", "Fastest GPU", "MHz", over(gpus, "sm_clock_mhz", np.fmax)
+    yield "GPU clock", "Slowest GPU", "MHz", over(gpus, "sm_clock_mhz", np.fmin)
+    yield "Throughput", "Job", "work/s", _throughput(telemetry)
+
+
+def _throughput(telemetry: Telemetry) -> Floats:
+    """Each sample covers all the time since the one before, however long: a stall is no gap."""
+    times_s, values = telemetry.points(JOB, "throughput")
+    if not len(times_s):
+        return np.full(len(telemetry.times_s), np.nan)
+    covering = np.searchsorted(times_s, telemetry.times_s)
+    return np.concatenate([[np.nan], values[1:], [np.nan]])[covering]
+
+
+def _thin(panel: str, name: str, unit: str, values: Floats, starts: NDArray[np.int64]) -> Trace:
+    def listed(buckets: Floats) -> list[float | None]:
+        return [None if math.isnan(value) else float(f"{value:.5g}") for value in buckets]
+
+    counts = np.add.reduceat(~np.isnan(values), starts, dtype=np.int64)
+    means = np.add.reduceat(np.nan_to_num(values), starts) / np.where(counts, counts, np.nan)
+    low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+    return Trace(panel=panel, name=name, unit=unit, low=listed(low), mean=listed(means), high=listed(high))

@@ -39,11 +39,23 @@ class RackParts:
     gpus: list[str]
     coolers: list[str]
     others: list[str]  # switches and the like: they draw power but are no level of the total
+    was_read: bool = True  # else it is only in the site file
+
+    @property
+    def node_count(self) -> int | None:
+        return (self.settings.node_count if self.settings else None) or len(self.nodes) or None
+
+    @property
+    def gpu_count(self) -> int | None:
+        if self.settings and self.settings.gpus_per_node and self.node_count:
+            return self.settings.gpus_per_node * self.node_count
+        every_node_has_gpus = len({gpu.rpartition("/")[0] for gpu in self.gpus}) == self.node_count
+        return len(self.gpus) if every_node_has_gpus else None
 
 
 def find_racks(recording: Recording, telemetry: Telemetry) -> list[RackParts]:
     declared = {rack.name: rack for rack in recording.site.racks} if recording.site else {}
-    metrics = ("power_w", "current_a", "temp_c", "sm_clock_mhz", "supply_temp_c")
+    metrics = ("power_w", "estimated_power_w", "current_a", "temp_c", "sm_clock_mhz", "supply_temp_c")
     members: dict[str, set[str]] = defaultdict(set)
     for entity in (entity for metric in metrics for entity in telemetry.entities(metric)):
         members[entity.split("/")[0]].add(entity)
@@ -69,4 +81,13 @@ def _sort_parts(name: str, settings: Rack | None, entities: set[str], kinds: dic
     def having(role: Role) -> list[str]:
         return sorted(device for device in roles if roles[device] == role)
 
-    return RackParts(name, settings, having("feed"), having("node"), gpus, having("cooler"), having("other"))
+    return RackParts(
+        name,
+        settings,
+        having("feed"),
+        having("node"),
+        gpus,
+        having("cooler"),
+        having("other"),
+        bool(entities),
+    )

@@ -50,6 +50,7 @@ class Recorder:
         self._manifest = Manifest(
             name=name, started=datetime.fromtimestamp(start_s, UTC), simulated=simulated
         )
+        self.samples_written = 0
         self._inputs = inputs
         self._series_ids: dict[tuple[str, str, str], int] = {}
         self._new_series: deque[tuple[str, str, str]] = deque()
@@ -149,7 +150,9 @@ class Recorder:
         if series := _drain(self._new_series):
             self._writers["series"].append(pl.DataFrame(series, schema=SERIES, orient="row"))
         if readings:
-            self._writers["samples"].append(_values_table(readings))
+            values = _values_table(readings)
+            self._writers["samples"].append(values)
+            self.samples_written += len(values)
         if facts := _drain(self._facts):
             self._writers["facts"].append(tables.facts_frame(facts))
         if stages := _drain(self._stages):

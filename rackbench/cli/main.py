@@ -1,0 +1,52 @@
+"""The `rackbench` command. Commands import the API when they run, so `--help` loads no numeric library."""
+
+from typing import Any
+
+import click
+
+from rackbench import __version__
+from rackbench.cli import measure, ramp, results, start
+from rackbench.cli.output import plain
+from rackbench.core.errors import RackbenchError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects
+        except (RackbenchError, OSError) as error:
+            click.echo(f"Error: {plain(str(error))}", err=True)
+            ctx.exit(getattr(error, "exit_status", RackbenchError.exit_status))
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(RackbenchError.exit_status)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit status: 0 done; 1 a limit stopped the run; 2 bad input; 4 could not finish, "
+    "or a machine is still changed.",
+    commands=[
+        start.demo,
+        start.init,
+        measure.probe,
+        measure.record,
+        ramp.run,
+        ramp.restore,
+        results.analyze,
+        results.report,
+        results.export,
+    ],
+)
+@click.version_option(__version__, prog_name="rackbench")
+def main() -> None:
+    """Find how much AI work a rack sustains, what limits it and what it costs.
+
+    Start with `rackbench demo`, which needs no hardware.
+    """

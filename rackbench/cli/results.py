@@ -1,0 +1,57 @@
+"""Commands that work from a recording, with no hardware near."""
+
+from pathlib import Path
+
+import click
+
+from rackbench.cli.output import json_option, show_findings, stderr, working
+
+_input = click.argument("recording", metavar="INPUT", type=Path)
+_site = click.option("--site", type=Path, help="The site file.  [default: the run's own copy]")
+_costs = click.option("--costs", type=Path, help="The costs file.  [default: the run's own copy]")
+
+
+@click.command()
+@_input
+@_site
+@_costs
+@json_option
+def analyze(recording: Path, site: Path | None, costs: Path | None, as_json: bool) -> None:
+    """Print the knee, throttling onset, headroom and cost.
+
+    INPUT is a run (a folder or a zip of one), a sample table (CSV or Parquet) or an MLPerf results folder.
+    """
+    with working(f"Analyzing {recording}"):
+        from rackbench.api.analyze import analyze
+
+        findings = analyze(recording, site, costs)
+    show_findings(findings, as_json)
+
+
+@click.command()
+@_input
+@click.option("-o", "--out", type=Path, required=True, help="The .html file to write.")
+@_site
+@_costs
+@json_option
+def report(recording: Path, out: Path, site: Path | None, costs: Path | None, as_json: bool) -> None:
+    """Write the findings as one HTML file that opens offline."""
+    with working(f"Analyzing {recording}"):
+        from rackbench.api.report import report
+
+        findings = report(recording, out, site, costs)
+    if as_json:
+        show_findings(findings, as_json)
+    stderr.print(f"Wrote {out}", soft_wrap=True)
+
+
+@click.command()
+@_input
+@click.option("--to", "out", type=Path, required=True, help="A new .csv or .parquet file.")
+def export(recording: Path, out: Path) -> None:
+    """Write the samples as one table: time, entity, metric, value, source."""
+    with working(f"Exporting {recording}"):
+        from rackbench.api.export import export
+
+        export(recording, out)
+    stderr.print(f"Wrote {out}", soft_wrap=True)

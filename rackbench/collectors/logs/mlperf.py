@@ -1,0 +1,84 @@
+"""MLPerf's log lines: a JSON event after `:::MLLOG`."""
+
+import itertools
+import json
+import math
+import statistics
+from typing import Any, NamedTuple
+
+from rackbench.core.rows import JOB, Sample
+
+MARK = ":::MLLOG"
+
+
+class Event(NamedTuple):
+    time_s: float
+    key: str
+    value: Any
+    metadata: dict[str, Any]
+    line: int
+
+
+def read_events(text: str) -> tuple[list[Event], list[int]]:
+    """The events, and the numbers of lines that were cut or garbled."""
+    events, unreadable = [], []
+    for number, line in enumerate(text.split("\n"), 1):
+        if MARK in line:
+            try:
+                fields, _ = json.JSONDecoder().raw_decode(line.partition(MARK)[2].lstrip())
+                metadata = fields.get("metadata") if isinstance(fields.get("metadata"), dict) else {}
+                time_s = round(fields["time_ms"]) / 1000
+                events.append(Event(time_s, fields["key"], fields.get("value"), metadata, number))
+            except (ValueError, KeyError, TypeError, AttributeError, ArithmeticError, RecursionError):
+                unreadable.append(number)
+    return events, unreadable
+
+
+def as_number(value: Any) -> float | None:
+    try:
+        return float(value) if math.isfinite(float(value)) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def progress_samples(events: list[Event], start_s: float, end_s: float) -> list[Sample]:
+    """Samples per second of the timed run, evaluations included. The log's own figure leaves those out."""
+    timed = [event for event in events if start_s < event.time_s <= end_s]
+    steps = [
+        Sample(JOB, "step_time_s", duration_s, event.time_s)
+        for event in timed
+        if event.key == "tracked_stats" and isinstance(event.value, dict)
+        for name, value in event.value.items()
+        if name.startswith(("train_step_timing", "train_step_time")) and (duration_s := as_number(value))
+    ]
+    done = _samples_done(timed) or _samples_done_by_steps(events, steps)
+    if not done:
+        return steps
+    counts = {start_s: 0.0, **done, end_s: max(done.values())}
+    throughput = [
+        Sample(JOB, "throughput", (count - earlier) / (time_s - earlier_s), time_s)
+        for (earlier_s, earlier), (time_s, count) in itertools.pairwise(sorted(counts.items()))
+    ]
+    if any(sample.value < 0 for sample in throughput):  # the count is not a running total
+        return steps
+    return [Sample(JOB, "throughput", 0.0, start_s), *throughput, *steps]
+
+
+def _samples_done(events: list[Event]) -> dict[float, float]:
+    stops = (event for event in events if event.key == "block_stop")
+    counts = {
+        each.time_s: count for each in stops if (count := as_number(each.metadata.get("samples_count")))
+    }
+    return counts if len(set(counts.values())) == len(counts) else {}
+
+
+def _samples_done_by_steps(events: list[Event], steps: list[Sample]) -> dict[float, float]:
+    """Only where every step is logged can steps be counted."""
+    batch = next((as_number(event.value) for event in events if event.key == "global_batch_size"), None)
+    times_s = [step.time_s for step in steps if step.time_s]
+    if not batch or len(times_s) < 3:
+        return {}
+    apart_s = statistics.median(later - earlier for earlier, later in itertools.pairwise(times_s))
+    if not math.isclose(apart_s, statistics.median(step.value for step in steps), rel_tol=0.1):
+        return {}
+    return {time_s: batch * count for count, time_s in enumerate(times_s, 1)}

@@ -1,0 +1,117 @@
+"""The load to run at: the cheapest work among the stages that nothing speaks against."""
+
+from collections.abc import Sequence
+
+from rackbench.core.units import format_power
+from rackbench.models.facility.results import Headroom
+from rackbench.models.findings import Recommendation, StageFindings
+from rackbench.models.performance.results import Knee, Throttling
+
+_RELIEF = {
+    "thermal": "Cool the GPUs better (colder supply, more flow or more air), then ramp again.",
+    "power": "Find what brakes the GPUs' power, such as a failed supply or a cap set by the BMC.",
+}
+
+
+def recommend(
+    stages: Sequence[StageFindings],
+    knee: Knee | None,
+    throttling: Throttling | None,
+    headroom: Headroom | None,
+) -> Recommendation:
+    by_load: dict[float, list[StageFindings]] = {}
+    for stage in stages:
+        if stage.load:
+            by_load.setdefault(stage.load, []).append(stage)
+    objections = {load: _objections(repeats) for load, repeats in sorted(by_load.items())}
+    candidates = [by_load[load] for load in objections if not objections[load]]
+    rejected = [f"{load:.0%} is ruled out: {' and '.join(why)}." for load, why in objections.items() if why]
+    to_go_higher = _to_go_higher(stages, knee, throttling, headroom)
+    if not candidates:
+        summary = _without_a_load(bool(by_load), headroom)
+        return Recommendation(load=None, stage=None, summary=summary, why=rejected, to_go_higher=to_go_higher)
+    priced = all(stage.cost and stage.cost.per_unit_of_work for repeats in candidates for stage in repeats)
+    best = _usable(max(candidates, key=lambda repeats: _merit(repeats, priced)))[-1]
+    merit = "the lowest cost per unit of work" if priced else "the highest throughput"
+    draw = f", about {format_power(best.power_w)}" if best.power_w else ""
+    unchecked = _unchecked(best, headroom)
+    return Recommendation(
+        load=best.load,
+        stage=best.number,
+        summary=f"Run at {best.load:.0%} load{draw}{_cap(best)}{_proviso(unchecked)}.",
+        why=[f"It has {merit} of the tested loads that nothing rules out.", *rejected],
+        to_go_higher=to_go_higher,
+    )
+
+
+def _usable(repeats: Sequence[StageFindings]) -> list[StageFindings]:
+    return [stage for stage in repeats if stage.throughput and stage.settled is not False]
+
+
+def _objections(repeats: Sequence[StageFindings]) -> list[str]:
+    """Harm in any repeat rules a load out; one good measurement is enough to rate it."""
+    found = [f"the run was stopped ({stage.note})" for stage in repeats if stage.status == "stopped"][:1]
+    if any(stage.throttled for stage in repeats):
+        found.append("GPUs throttled")
+    if (short_w := min(stage.headroom_w or 0 for stage in repeats)) < 0:
+        found.append(f"it draws {format_power(-short_w)} more than the supply may carry")
+    if not found and not _usable(repeats):
+        measured = any(stage.throughput for stage in repeats)
+        found.append("it had not settled" if measured else "the job reported no work")
+    return found
+
+
+def _merit(repeats: Sequence[StageFindings], priced: bool) -> float:
+    scores = [
+        -(stage.cost.per_unit_of_work or 0) if priced and stage.cost else stage.throughput or 0
+        for stage in _usable(repeats)
+    ]
+    return sum(scores) / len(scores)
+
+
+def _unchecked(stage: StageFindings, headroom: Headroom | None) -> list[str]:
+    checks = {
+        "the supply can carry it": stage.headroom_w is None or headroom is None or headroom.upper_bound,
+        "the GPUs do not throttle": stage.throttled is None,
+        "temperatures settle": stage.settled is None,
+    }
+    return [check for check, is_open in checks.items() if is_open]
+
+
+def _proviso(unchecked: list[str]) -> str:
+    return f", once you have confirmed that {' and that '.join(unchecked)}" if unchecked else ""
+
+
+def _cap(stage: StageFindings) -> str:
+    return f", with each GPU limited to {stage.cap_w:,.0f} W" if stage.cap_w else ""
+
+
+def _without_a_load(ramped: bool, headroom: Headroom | None) -> str:
+    if ramped:
+        return "No tested load can be recommended."
+    if headroom and headroom.headroom_w < 0:
+        return f"Reduce the load: it is {format_power(-headroom.headroom_w)} more than the supply may carry."
+    return "No load can be recommended, since none was ramped: use `rackbench run` to find the best one."
+
+
+def _to_go_higher(
+    stages: Sequence[StageFindings],
+    knee: Knee | None,
+    throttling: Throttling | None,
+    headroom: Headroom | None,
+) -> list[str]:
+    advice = []
+    if headroom and headroom.headroom_w < 0:
+        short = format_power(-headroom.headroom_w)
+        advice.append(
+            f"Add {short} of usable supply at {headroom.place}; the limit is {headroom.limited_by}."
+        )
+    if throttling and throttling.found:
+        advice.append(_RELIEF.get(throttling.cause or "", f"Find out why {throttling.entity} slowed down."))
+    elif knee and knee.load is not None:
+        advice.append(
+            f"Beyond {knee.load:.0%} load, power is not what limits this job: more buys little work."
+        )
+    if any(stage.settled is False and stage.status == "done" and not stage.throttled for stage in stages):
+        advice.append("Hold the stages that had not settled for longer (`hold` in the plan).")
+    return advice
