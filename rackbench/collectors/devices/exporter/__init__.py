@@ -1,0 +1,1 @@
+"""Prometheus pages of dcgm-exporter."""

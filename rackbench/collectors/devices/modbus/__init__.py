@@ -1,0 +1,1 @@
+"""Modbus TCP devices, read by a register map."""
