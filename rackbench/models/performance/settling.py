@@ -1,0 +1,83 @@
+"""Whether a stage's temperature has stopped moving."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rackbench.models.result import Interval
+from rackbench.models.statistics import mean_interval
+from rackbench.models.telemetry import Floats
+
+TOLERANCE_K = 1.0  # the change allowed across the window: one step of a GPU's sensor
+SHORTEST_WINDOW_S = 60.0
+LONGEST_WINDOW_S = 600.0
+_FEWEST_READINGS = 5
+_LONGEST_GAP_SHARE = 0.35
+_GRID_POINTS = 240
+_ARRIVAL_BLOCK_S = 20.0
+
+
+class Settling(NamedTuple):
+    settled: bool
+    since_s: float | None
+    note: str
+
+
+def judge_settling(
+    times_s: Floats | Sequence[float],
+    temperatures_c: Floats | Sequence[float],
+    tolerance_k: float = TOLERANCE_K,
+) -> Settling:
+    """Judge the later half of a stage's readings, ten minutes at most. Times ascend; NaN is no reading."""
+    times, temperatures = np.asarray(times_s, dtype=float), np.asarray(temperatures_c, dtype=float)
+    taken = np.isfinite(temperatures)
+    times, temperatures = times[taken], temperatures[taken]
+    window_s = min((times[-1] - times[0]) / 2, LONGEST_WINDOW_S) if len(times) else 0.0
+    if window_s < SHORTEST_WINDOW_S:
+        return Settling(False, None, f"Not settled: judging needs {2 * SHORTEST_WINDOW_S:.0f} s of readings.")
+    grid_s = np.linspace(times[-1] - window_s, times[-1], _GRID_POINTS)
+    inside_s = times[times >= grid_s[0]]
+    longest_gap_s = np.diff(inside_s, prepend=grid_s[0]).max()
+    if len(inside_s) < _FEWEST_READINGS or longest_gap_s > _LONGEST_GAP_SHARE * window_s:
+        return Settling(False, None, f"Not settled: too few readings in the last {window_s:.0f} s to judge.")
+    window_c = np.interp(grid_s, times, temperatures)
+    low_k, high_k = _change_across(window_c)
+    minutes = window_s / 60
+    rule = (
+        f"GPU temperature moved {low_k / minutes:+.2f} to {high_k / minutes:+.2f} K/min (95%) "
+        f"over the last {window_s:.0f} s; the limit is ±{tolerance_k / minutes:.2f}."
+    )
+    if max(-low_k, high_k) > tolerance_k:
+        return Settling(False, None, f"Not settled: {rule}")
+    arrival_s = _arrival_s(times, temperatures, float(np.median(window_c)))
+    return Settling(True, min(arrival_s, float(grid_s[0])), f"Settled: {rule}")
+
+
+def _change_across(window_c: Floats) -> Interval:
+    """The trend across the window, from each reading against the one a fixed lag before it.
+
+    The lag is the one at which the window best repeats itself, so periodic checkpoint dips cancel.
+    A lone dip has no partner, and its differences are left out as outliers.
+    """
+    count = len(window_c)
+    lags = np.arange(count // 3, count * 5 // 6)
+    padded = np.concatenate([window_c, np.full(count, np.nan)])
+    differences = padded[lags[:, None] + np.arange(count)] - window_c
+    scatter = np.nanmean(np.abs(differences - np.nanmean(differences, axis=1, keepdims=True)), axis=1)
+    lag = lags[np.argmin(scatter / (lags * np.sqrt(count - lags)))]
+    changes_k = window_c[lag:] - window_c[:-lag]
+    distance_k = np.abs(changes_k - np.median(changes_k))
+    usual = distance_k <= max(4 * float(np.median(distance_k)), TOLERANCE_K)
+    interval = mean_interval(changes_k[usual] * (count - 1) / lag)
+    assert interval is not None  # at least half of the differences are usual
+    return interval
+
+
+def _arrival_s(times_s: Floats, temperatures_c: Floats, final_c: float) -> float:
+    """The end of the first block of readings that lies at the final temperature."""
+    for start_s in np.arange(times_s[0], times_s[-1], _ARRIVAL_BLOCK_S):
+        first, last = np.searchsorted(times_s, [start_s, start_s + _ARRIVAL_BLOCK_S])
+        if last > first and abs(np.median(temperatures_c[first:last]) - final_c) <= TOLERANCE_K:
+            return float(start_s + _ARRIVAL_BLOCK_S)
+    return float(times_s[-1])
