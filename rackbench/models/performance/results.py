@@ -24,6 +24,8 @@ class StageFigures(Result):
     power_interval_w: Interval | None = None
     throughput: float | None
     throughput_interval: Interval | None = None
+    running_throughput: float | None = None  # between checkpoints and stalls
+    running_throughput_interval: Interval | None = None
     throughput_per_kw: float | None = None
     hottest_gpu_c: float | None = None
 
@@ -37,6 +39,7 @@ class Knee(Result):
     load_interval: Interval | None = None
     power_w: float | None = None
     cause: Cause | None = None
+    elasticities: list[float] = []  # Δln(throughput) / Δln(load) from each tested load to the next
     fitted: list[tuple[float, float]] = []  # (load, throughput) along the curve that fits best
 
 

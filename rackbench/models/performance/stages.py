@@ -1,0 +1,148 @@
+"""The figures of each stage, from the part after it settled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rackbench.core.rows import Stage
+from rackbench.models.performance import work
+from rackbench.models.performance.results import StageFigures
+from rackbench.models.performance.settling import TOLERANCE_K, Settling, judge_settling
+from rackbench.models.performance.spans import as_datetime, span_of
+from rackbench.models.statistics import mean_interval, mean_of_taken
+from rackbench.models.telemetry import GAP_INTERVALS, Floats, Points, Telemetry
+from rackbench.models.topology import RackParts
+
+# The ramp moves on the moment that a stage passes. Judged again on slightly different readings against
+# the same limit, half of those stages would fail.
+_REVIEW_TOLERANCE_K = 1.5 * TOLERANCE_K
+_UNJUDGED_LEAD_IN_SHARE = 0.1
+_LEAST_OWN_SHARE = 1 / 3
+_NO_TEMPERATURE = "Not judged: no GPU temperature was recorded in this stage."
+
+
+def measure_stages(
+    stages: Sequence[Stage], telemetry: Telemetry, racks: list[RackParts], total_power_w: Floats | None
+) -> list[StageFigures]:
+    """One result for each stage, in the same order. `total_power_w` lies on `telemetry.times_s`."""
+    meter = _Meter(stages, telemetry, [gpu for rack in racks for gpu in rack.gpus], total_power_w)
+    return [meter.measure(stage) for stage in stages]
+
+
+class _Meter:
+    def __init__(
+        self, stages: Sequence[Stage], telemetry: Telemetry, gpus: list[str], total_power_w: Floats | None
+    ) -> None:
+        self._stages, self._telemetry = stages, telemetry
+        self._power_w = np.full(len(telemetry.times_s), np.nan) if total_power_w is None else total_power_w
+        self._temperatures_c = telemetry.levels("temp_c", gpus)
+        self._samples = {job: telemetry.points(job, "throughput") for job in {stage.job for stage in stages}}
+        self._full_power_w = _full_power_w(telemetry, gpus, self._power_w)
+        # Between the stages of an imported sweep the job may rest. In our own ramp, silence is a stall.
+        self._job_runs_throughout = any(stage.cap_w is not None for stage in stages)
+
+    def measure(self, stage: Stage) -> StageFigures:
+        start_s, end_s = span_of(stage, self._stages, self._telemetry) or (0.0, 0.0)
+        progress, end_s = self._progress(stage, start_s, end_s)
+        settling = self._settling(start_s, end_s)
+        from_s = _measured_from_s(stage, start_s, end_s, settling)
+        slots = self._telemetry.slots(from_s, end_s)
+        power_w = _mean(self._power_w[slots])
+        hottest_c = np.fmax.reduce(self._temperatures_c[:, slots], axis=None, initial=-np.inf)
+        throughput = running = None
+        if progress and stage.kind == "window":
+            throughput = work.measure_whole(progress)
+        elif progress:
+            throughput, running = work.measure(progress, from_s)
+        return StageFigures(
+            number=stage.number,
+            kind=stage.kind,
+            load=stage.load,
+            achieved_load=power_w / self._full_power_w if power_w and self._full_power_w else None,
+            cap_w=stage.cap_w,
+            status=stage.status,
+            start=as_datetime(stage.start_s),
+            end=as_datetime(None if stage.start_s is None else end_s),
+            measured_from=as_datetime(None if stage.start_s is None else from_s),
+            settled=settling.settled if settling else None,
+            settled_note=settling.note if settling else _NO_TEMPERATURE,
+            power_w=power_w,
+            power_interval_w=mean_interval(self._power_w[slots]),
+            throughput=throughput.mean if throughput else None,
+            throughput_interval=throughput.interval if throughput else None,
+            running_throughput=running.mean if running else None,
+            running_throughput_interval=running.interval if running else None,
+            throughput_per_kw=1000 * throughput.mean / power_w if throughput and power_w else None,
+            hottest_gpu_c=float(hottest_c) if np.isfinite(hottest_c) else None,
+        )
+
+    def _progress(self, stage: Stage, start_s: float, end_s: float) -> tuple[work.Progress | None, float]:
+        """The stage's own work, and its end without any rest that followed."""
+        samples = self._samples[stage.job]
+        if stage.kind == "idle" or stage.start_s is None:
+            return None, end_s
+        if stage.load and _stamped_at_starts(samples, self._stages):
+            rate = samples.values[np.argmin(np.abs(samples.times_s - start_s))]
+            return work.Progress(np.array([start_s, start_s + 1]), np.array([0.0, rate])), end_s
+        reported = work.progress_in(samples, start_s, end_s)
+        if reported is None or stage.kind == "window" or reported.work[-1] <= 0:
+            return reported, end_s
+        done = work.completions(reported)
+        if len(done.times_s) > 2:
+            done = done.since(done.times_s[1])  # the first step began under the previous setting
+        elif len(reported.times_s) == 2 and not _mostly_inside(samples, start_s, done.times_s[-1]):
+            return None, end_s
+        last_s = float(done.times_s[-1])
+        if end_s - last_s <= GAP_INTERVALS * np.diff(done.times_s).max():
+            return done, end_s if self._job_runs_throughout or len(done.times_s) < 3 else last_s
+        if self._job_runs_throughout:
+            return work.Progress(np.append(done.times_s, end_s), np.append(done.work, done.work[-1])), end_s
+        return done, last_s
+
+    def _settling(self, start_s: float, end_s: float) -> Settling | None:
+        slots = self._telemetry.slots(start_s, end_s)
+        temperatures_c = self._temperatures_c[:, slots]
+        temperatures_c = temperatures_c[np.isfinite(temperatures_c).any(axis=1)]
+        if not temperatures_c.size:
+            return None
+        # Offsets come out first, so that a hot GPU whose readings drop out does not look like cooling.
+        usual_c = np.nanmedian(temperatures_c, axis=1, keepdims=True)
+        mean_c = mean_of_taken(temperatures_c - usual_c) + usual_c.mean()
+        return judge_settling(self._telemetry.times_s[slots], mean_c, _REVIEW_TOLERANCE_K)
+
+
+def _measured_from_s(stage: Stage, start_s: float, end_s: float, settling: Settling | None) -> float:
+    if stage.kind == "window":
+        return start_s
+    if settling is None:
+        return start_s + _UNJUDGED_LEAD_IN_SHARE * (end_s - start_s)
+    return (start_s + end_s) / 2 if settling.since_s is None else settling.since_s
+
+
+def _stamped_at_starts(samples: Points, stages: Sequence[Stage]) -> bool:
+    """Whether the table gives one figure for each stage, at the time of that stage's own load sample."""
+    starts_s = sorted(stage.start_s for stage in stages if stage.load and stage.start_s is not None)
+    return len(starts_s) == len(samples.times_s) and np.allclose(starts_s, samples.times_s, rtol=0, atol=1e-3)
+
+
+def _mostly_inside(samples: Points, start_s: float, time_s: float) -> bool:
+    """Whether a stage's only sample says something about this stage, and not just the one before."""
+    before_s = samples.times_s[samples.times_s <= start_s]
+    return not len(before_s) or bool(time_s - start_s >= _LEAST_OWN_SHARE * (time_s - before_s[-1]))
+
+
+def _full_power_w(telemetry: Telemetry, gpus: list[str], total_power_w: Floats) -> float | None:
+    """Every GPU at its highest limit, plus what the rest draws when the total is highest."""
+    if not gpus:
+        return None
+    limits_w = np.fmax.reduce(telemetry.readings("power_limit_w", gpus), axis=1).sum()
+    rest_w = total_power_w - telemetry.levels("power_w", gpus).sum(axis=0)
+    known = np.isfinite(rest_w)
+    if not np.isfinite(limits_w) or not known.any():
+        return None
+    busiest = total_power_w[known] >= np.quantile(total_power_w[known], 0.8)
+    return float(limits_w + np.median(rest_w[known][busiest]))
+
+
+def _mean(values: Floats) -> float | None:
+    return float(np.nanmean(values)) if np.isfinite(values).any() else None
