@@ -12,6 +12,7 @@ class CostInput(Result):
 
 class CostLine(Result):
     name: str
+    kind: str = "other"  # capital, electricity, or the kind of a recurring cost
     per_year: float
     arithmetic: str
 
@@ -37,7 +38,9 @@ class Cost(Result):
     per_unit_of_work: float | None
     per_year: float
     useful_hours_per_year: float
+    goodput: float | None = None  # as given or derived
     lines: list[CostLine]
     inputs: list[CostInput]
     sensitivity: list[Sensitivity]  # widest first
+    leaves_out: list[str] = []  # what the costs file or the meters do not cover
     notes: list[str] = []

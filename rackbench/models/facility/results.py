@@ -13,6 +13,7 @@ class OtherDraw(Result):
     entity: str
     mean_w: float
     measured: bool
+    same_time: bool = True  # False if all its readings are from outside the loaded time
 
 
 class Power(Result):
@@ -45,6 +46,9 @@ class Headroom(Result):
     steady_window_s: float
     peak_w: float
     headroom_w: float
+    limit_a: float | None = None  # what the place may carry
+    steady_a: float | None = None  # what it carries at the highest sustained draw, after the loss of a side
+    measured_at: Level | None = None
     headroom_interval_w: Interval | None = None
     upper_bound: bool  # the true headroom can only be smaller
     summary: str

@@ -1,0 +1,57 @@
+"""How many amps a feed may carry for hours."""
+
+import math
+from typing import NamedTuple
+
+from rackbench.core.settings.racks import Cable, Feed
+
+_CONTINUOUS_SHARE = {"NEC": 0.8, "NEC-100%": 1.0, "IEC": 1.0}
+_TABLE_AMBIENT_C = 30
+_BUNDLING_UP_TO = {3: 1.0, 6: 0.8, 9: 0.7, 20: 0.5, 30: 0.45, 40: 0.4, math.inf: 0.35}
+
+
+class Limit(NamedTuple):
+    part: str
+    current_a: float
+    rule: str
+
+
+def limits_of(feed: Feed) -> list[Limit]:
+    """Each stands alone and the lowest binds. Multiplying them would derate twice."""
+    share = _CONTINUOUS_SHARE[feed.standard]
+    limits = [Limit("breaker", share * feed.breaker_a, f"{share:.0%} of {feed.breaker_a:g} A")]
+    if feed.pdu_nameplate_a:
+        limits.append(Limit("PDU", feed.pdu_nameplate_a, f"nameplate of {feed.pdu_nameplate_a:g} A"))
+    if feed.cable:
+        limits.append(cable_limit(feed.cable))
+        if terminal_a := feed.cable.terminal_ampacity_a:
+            limits.append(Limit("terminals", share * terminal_a, f"{share:.0%} of {terminal_a:g} A"))
+    return limits
+
+
+def binding_limit(feed: Feed) -> Limit:
+    return min(limits_of(feed), key=lambda limit: limit.current_a)
+
+
+def continuous_limit_a(feed: Feed) -> float:
+    """What each phase can safely carry. The reserve is a margin for planning, and is still in it."""
+    return binding_limit(feed).current_a
+
+
+def usable_a(feed: Feed) -> float:
+    return continuous_limit_a(feed) * (1 - feed.reserve)
+
+
+def va_per_a(feed: Feed) -> float:
+    """The feed's apparent power when every phase carries one amp."""
+    return feed.voltage_v * math.sqrt(feed.phases)
+
+
+def cable_limit(cable: Cable) -> Limit:
+    ambient = math.sqrt((cable.insulation_c - cable.ambient_c) / (cable.insulation_c - _TABLE_AMBIENT_C))
+    bundling = next(factor for most, factor in _BUNDLING_UP_TO.items() if cable.conductors <= most)
+    rule = (
+        f"{cable.ampacity_a:g} A × {ambient:.3f} at {cable.ambient_c:g} °C "
+        f"× {bundling:g} for {cable.conductors} conductors"
+    )
+    return Limit("cable", cable.ampacity_a * ambient * bundling, rule)

@@ -1,0 +1,165 @@
+"""What the racks drew, from one level of meters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rackbench.models.facility.results import Level, OtherDraw, Power
+from rackbench.models.result import NotEnoughEvidence
+from rackbench.models.statistics import mean_interval
+from rackbench.models.telemetry import Floats, Telemetry
+from rackbench.models.topology import RackParts
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Draw:
+    total_w: Floats  # on the telemetry's axis; NaN where a member is missing
+    measured_at: Level
+    members: list[str]
+
+    @property
+    def slots_read(self) -> int:
+        return int(np.isfinite(self.total_w).sum())
+
+
+def draw_of(
+    racks: list[RackParts], telemetry: Telemetry, levels: tuple[Level, ...] = ("feeds", "nodes", "gpus")
+) -> Draw:
+    """The sum at the first level of which every member was read."""
+    draws: list[Draw] = []
+    reasons = []
+    for level in levels:
+        if draws and (level == "gpus" or 2 * draws[0].slots_read >= len(telemetry.times_s)):
+            break
+        try:
+            draws.append(_draw_at(level, racks, telemetry))
+        except NotEnoughEvidence as reason:
+            reasons.append(str(reason))
+    if not draws:
+        raise NotEnoughEvidence(
+            f"No level of meters gives the whole draw: {'; '.join(reasons)}. "
+            "Record power_w of every feed or of every node, or correct the site file."
+        )
+    # Feeds that were silent for most of the run say less than nodes that were not.
+    return draws[-1] if draws[-1].slots_read > 2 * draws[0].slots_read else draws[0]
+
+
+def summarize_power(
+    draw: Draw, racks: list[RackParts], telemetry: Telemetry, during: Mask, idle: Mask | None
+) -> Power:
+    read = np.isfinite(draw.total_w)
+    loaded_w = draw.total_w[during & read]
+    if not len(loaded_w):
+        raise NotEnoughEvidence(
+            f"Under load, the {draw.measured_at} were never all read at once. Check their sources and clocks."
+        )
+    idle_w = [] if idle is None else draw.total_w[idle & read]
+    duration_s = float(during.sum()) * telemetry.step_s
+    return Power(
+        mean_w=loaded_w.mean(),
+        mean_interval_w=mean_interval(loaded_w),
+        peak_w=loaded_w.max(),
+        energy_j=loaded_w.mean() * duration_s,
+        measured_at=draw.measured_at,
+        duration_s=duration_s,
+        coverage=len(loaded_w) / during.sum(),
+        idle_w=float(np.mean(idle_w)) if len(idle_w) else None,
+        apart=[other for rack in racks for other in other_draws(rack, telemetry, during)],
+    )
+
+
+def other_draws(rack: RackParts, telemetry: Telemetry, during: Mask) -> list[OtherDraw]:
+    """Switches and the like: measured if they were read in that time, else estimated if they can be."""
+    others = []
+    for entity in rack.others:
+        found = []
+        for metric in ("power_w", "estimated_power_w"):
+            power_w = telemetry.levels(metric, [entity])[0]
+            read, measured = np.isfinite(power_w), metric == "power_w"
+            if read.any():
+                in_time = (read & during).any()
+                mean_w = power_w[read & during if in_time else read].mean()
+                same_time = bool(in_time or not measured)
+                found.append(OtherDraw(entity=entity, mean_w=mean_w, measured=measured, same_time=same_time))
+        others += sorted(found, key=lambda other: not other.same_time)[:1]
+    return others
+
+
+def inlets_of(rack: RackParts) -> list[str]:
+    """The feeds, less undeclared power shelves behind them, whose draw would count twice."""
+    declared = [rack.settings.feed_entity(feed) for feed in rack.settings.feeds] if rack.settings else []
+    return [feed for feed in rack.feeds if feed in declared or "shelf" not in feed] or rack.feeds
+
+
+def has_linked_units(feed: str, telemetry: Telemetry) -> bool:
+    """Whether several PDUs, perhaps those of both sides, answer as this one feed."""
+    entities = (*telemetry.entities("power_w"), *telemetry.entities("current_a"))
+    return len({each[len(feed) :].split("/")[1] for each in entities if each.startswith(f"{feed}/unit")}) > 1
+
+
+def _draw_at(level: Level, racks: list[RackParts], telemetry: Telemetry) -> Draw:
+    metered = set(telemetry.entities("power_w"))
+    members = []
+    for rack in racks:
+        if level == "feeds":
+            own = _feeds(rack, telemetry)
+        else:
+            own = _nodes(rack, metered) if level == "nodes" else _gpus(rack, metered)
+        if not metered.intersection(own):
+            raise NotEnoughEvidence(f"none of the {level} of {rack.name} was read")
+        members += own
+    if unread := [member for member in members if member not in metered]:
+        more = f" and {len(unread) - 1} more" if len(unread) > 1 else ""
+        raise NotEnoughEvidence(f"no power was read from {unread[0]}{more}")
+    if not members:
+        raise NotEnoughEvidence(f"no {level} were read")
+    draw = Draw(telemetry.levels("power_w", members).sum(axis=0), level, members)
+    if not draw.slots_read:
+        raise NotEnoughEvidence(f"the {level} were never all read at once")
+    return draw
+
+
+def _feeds(rack: RackParts, telemetry: Telemetry) -> list[str]:
+    feeds, settings = inlets_of(rack), rack.settings
+    one_side = settings and settings.lacks_a_side and 0 < len(feeds) <= max(len(settings.feeds), 1)
+    if one_side and not any(has_linked_units(feed, telemetry) for feed in feeds):
+        raise NotEnoughEvidence(
+            f"{rack.name} is declared redundant but only the side of {feeds[0]} is known "
+            '(add the other side, or set redundancy = "N" if there is none)'
+        )
+    return feeds
+
+
+def _nodes(rack: RackParts, metered: set[str]) -> list[str]:
+    declared = rack.settings.node_count if rack.settings else None
+    if not declared:
+        return rack.nodes
+    # With the count known, a sensor that was taken for a node is no missing member.
+    nodes = _known_nodes(rack, metered)
+    _check_count(len(nodes), declared, f"nodes of {rack.name}")
+    return nodes
+
+
+def _gpus(rack: RackParts, metered: set[str]) -> list[str]:
+    nodes = _known_nodes(rack, metered)
+    with_gpus = len({gpu.rpartition("/")[0] for gpu in rack.gpus})
+    node_count = (rack.settings and rack.settings.node_count) or len(nodes)
+    if rack.gpus and with_gpus < node_count:
+        raise NotEnoughEvidence(f"GPUs were read in only {with_gpus} of {node_count} nodes of {rack.name}")
+    if rack.settings and rack.settings.gpus_per_node:
+        _check_count(len(rack.gpus), node_count * rack.settings.gpus_per_node, f"GPUs of {rack.name}")
+    return rack.gpus
+
+
+def _known_nodes(rack: RackParts, metered: set[str]) -> list[str]:
+    named = {f"{rack.name}/{host}" for host in rack.settings.hostnames} if rack.settings else set()
+    known = metered | named | {gpu.rpartition("/")[0] for gpu in rack.gpus}
+    return [node for node in rack.nodes if node in known]
+
+
+def _check_count(found: int, declared: int, what: str) -> None:
+    if 0 < found < declared:
+        raise NotEnoughEvidence(f"only {found} of the {declared} {what} were read")
