@@ -1,0 +1,50 @@
+"""The training job as its user sees it: started, stopped, and writing a progress log."""
+
+import asyncio
+import json
+from pathlib import Path
+
+from rackbench.core.clock import Clock
+from rackbench.simulator.physics.plant import Plant
+
+_FLUSH_EVERY_S = 1.0
+
+
+class SimulatedJob:
+    def __init__(self, plant: Plant, clock: Clock) -> None:
+        self._plant, self._clock = plant, clock
+        self._writer: asyncio.Task[None] | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._plant.job_running
+
+    async def start(self, log: Path) -> None:
+        await self.stop()
+        self._log = log
+        self._catch_up()
+        self._plant.start_job()
+        self._writer = self._clock.spawn(self._keep_writing())
+
+    async def stop(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer:
+            writer.cancel()
+            try:
+                self._catch_up()
+            finally:
+                self._plant.stop_job()
+                await asyncio.wait([writer])
+
+    async def _keep_writing(self) -> None:
+        while True:
+            await self._clock.sleep(_FLUSH_EVERY_S / self._plant.design.speedup)
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        self._plant.advance_to(self._clock.now_s())
+        steps = self._plant.take_steps()
+        with self._log.open("a", encoding="utf-8") as log:
+            log.writelines(
+                json.dumps({"time": round(end_s, 4), "work": tokens}) + "\n" for end_s, tokens in steps
+            )

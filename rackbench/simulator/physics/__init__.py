@@ -1,0 +1,1 @@
+"""What the rack does: power, heat and work. It needs no server and no clock."""

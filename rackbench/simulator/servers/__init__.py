@@ -1,0 +1,1 @@
+"""The rack's devices, each speaking its real protocol on loopback."""

@@ -1,0 +1,128 @@
+"""What two makes of three-phase PDU show over SNMP."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from rackbench.simulator.design import FEEDS
+from rackbench.simulator.physics.plant import Plant
+from rackbench.simulator.physics.power import POWER_FACTOR
+from rackbench.simulator.servers.snmp import Mib, gauge, integer, object_id, text, timeticks
+
+_ENTERPRISES = "1.3.6.1.4.1"
+_PHASES = range(3)
+_TRUE = 1
+
+
+class Meter:
+    """One PDU's metering. Power follows from its readings of current and voltage."""
+
+    def __init__(self, plant: Plant, feed: int, refresh_s: float) -> None:
+        self.plant, self.name, self._feed = plant, FEEDS[feed], feed
+        add, power = partial(plant.sensors.add, lag_s=0.7, refresh_s=refresh_s), plant.power
+        self._current = add(lambda: power.phase_a[feed], noise=0.05, step=0.001)
+        self._voltage = add(lambda: power.phase_v[feed], noise=0.15, step=0.01)
+
+    def current_a(self, phase: int) -> float:
+        return float(self._current.reading[phase])
+
+    def voltage_v(self, phase: int) -> float:
+        return float(self._voltage.reading[phase])
+
+    def line_voltage_v(self, phase: int) -> float:
+        return math.sqrt(3) * (self.voltage_v(phase) + self.voltage_v((phase + 1) % 3)) / 2
+
+    def phase_power_w(self, phase: int) -> float:
+        return self.current_a(phase) * self.voltage_v(phase) * POWER_FACTOR
+
+    def apparent_power_va(self) -> float:
+        return float(self._current.reading @ self._voltage.reading)
+
+    def power_w(self) -> float:
+        return self.apparent_power_va() * POWER_FACTOR
+
+    def energy_wh(self) -> float:
+        return float(self.plant.feed_energy_j[self._feed]) / 3600
+
+
+def apc_mib(meter: Meter) -> Mib:
+    """The rPDU2 tables of PowerNet-MIB."""
+    rows = {
+        "2.1.1.1": integer(1),
+        "2.1.2.1": integer(1),
+        "2.1.3.1": text(meter.name),
+        "2.1.6.1": text("1.0"),
+        "2.1.8.1": text("Simulated rPDU2"),
+        "2.1.9.1": text("SIMULATED-A"),
+        "4.2.1.7.1": integer(len(_PHASES)),
+        "4.2.1.9.1": integer(meter.plant.design.breaker_a),
+        "4.3.1.1.1": integer(1),
+        "4.3.1.2.1": integer(1),
+        "4.3.1.3.1": text(meter.name),
+        "4.3.1.5.1": _in_units_of(10, meter.power_w),
+        "4.3.1.9.1": lambda: integer(meter.energy_wh() // 100),
+        "4.3.1.16.1": _in_units_of(10, meter.apparent_power_va),
+        "4.3.1.17.1": integer(100 * POWER_FACTOR),
+    }
+    for phase in _PHASES:
+        row = phase + 1
+        rows |= {
+            f"6.3.1.1.{row}": integer(row),
+            f"6.3.1.2.{row}": integer(1),
+            f"6.3.1.3.{row}": integer(row),
+            f"6.3.1.5.{row}": _in_units_of(0.1, partial(meter.current_a, phase)),
+            f"6.3.1.6.{row}": _in_units_of(1, partial(meter.voltage_v, phase)),
+            f"6.3.1.7.{row}": _in_units_of(10, partial(meter.phase_power_w, phase)),
+        }
+    return _device(meter, "APC rPDU2", "318.1.3.4.6", "318.1.1.26", rows)
+
+
+def raritan_mib(meter: Meter) -> Mib:
+    """PDU2-MIB, whose sensors are indexed by PDU, inlet, pole and sensor type."""
+    current, voltage, power, apparent_power, energy, voltage_to_neutral = 1, 4, 5, 6, 8, 25
+    rows: dict[str, bytes | Callable[[], bytes]] = {
+        "3.1.0": integer(1),
+        "3.2.1.1.2.1": text("Raritan"),
+        "3.2.1.1.3.1": text("Simulated PX"),
+        "3.2.1.1.4.1": text("SIMULATED-B"),
+        "3.2.3.1.6.1.1.1": text("1.0"),
+        "3.3.3.1.2.1.1": text("I1"),
+        "3.3.3.1.5.1.1": integer(len(_PHASES)),
+        "3.3.3.1.7.1.1": text(f"{meter.plant.design.breaker_a:g}A"),
+    }
+
+    def add(settings: str, readings: str, index: str, digits: int, read: Callable[[], float]) -> None:
+        rows[f"{settings}.1.7.1.1.{index}"] = gauge(digits)
+        rows[f"{readings}.1.2.1.1.{index}"] = integer(_TRUE)
+        rows[f"{readings}.1.4.1.1.{index}"] = lambda: gauge(read() * 10**digits)
+        rows[f"{readings}.1.5.1.1.{index}"] = lambda: gauge(int(meter.plant.time_s))
+
+    inlet, pole = partial(add, "3.3.4", "5.2.3"), partial(add, "3.3.6", "5.2.4")
+    inlet(f"{current}", 3, lambda: max(map(meter.current_a, _PHASES)))
+    inlet(f"{voltage}", 0, lambda: min(map(meter.line_voltage_v, _PHASES)))
+    inlet(f"{power}", 0, meter.power_w)
+    inlet(f"{apparent_power}", 0, meter.apparent_power_va)
+    inlet(f"{energy}", 0, meter.energy_wh)
+    for phase in _PHASES:
+        row = phase + 1
+        rows[f"3.3.5.1.1.1.1.{row}"] = integer(row)  # the line that the pole is on
+        pole(f"{row}.{current}", 3, partial(meter.current_a, phase))
+        pole(f"{row}.{voltage}", 0, partial(meter.line_voltage_v, phase))
+        pole(f"{row}.{power}", 0, partial(meter.phase_power_w, phase))
+        pole(f"{row}.{voltage_to_neutral}", 0, partial(meter.voltage_v, phase))
+    return _device(meter, "Raritan PX", "13742.6", "13742.6", rows)
+
+
+def _in_units_of(unit: float, read: Callable[[], float]) -> Callable[[], bytes]:
+    return lambda: integer(read() / unit)
+
+
+def _device(meter: Meter, model: str, identity: str, base: str, rows: Mib) -> Mib:
+    boot_s = meter.plant.time_s
+    return {
+        "1.3.6.1.2.1.1.1.0": text(f"{model} (simulated)"),
+        "1.3.6.1.2.1.1.2.0": object_id(f"{_ENTERPRISES}.{identity}"),
+        "1.3.6.1.2.1.1.3.0": lambda: timeticks(meter.plant.time_s - boot_s),
+        "1.3.6.1.2.1.1.5.0": text(meter.name),
+        **{f"{_ENTERPRISES}.{base}.{row}": value for row, value in rows.items()},
+    }
