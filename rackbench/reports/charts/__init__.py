@@ -1,0 +1,5 @@
+"""Plots as Vega-Lite specifications.
+
+Users' text goes only into data, axis titles and scale domains. Vega-Lite pastes field names and the titles
+of encodings into expressions.
+"""

@@ -1,0 +1,107 @@
+"""Every measurement on one time axis."""
+
+import altair as alt
+
+from rackbench.models.timeline import Trace
+from rackbench.reports import wording
+from rackbench.reports.charts.style import GRAY, RED, SERIES, WIDTH_PX, Datasets, Rows
+from rackbench.reports.sections import TimelinePlot
+
+PANEL_HEIGHT_PX = 105
+TICKS = {
+    "milliseconds": "%H:%M:%S.%L",
+    "seconds": "%H:%M:%S",
+    "minutes": "%H:%M",
+    "hours": "%H:%M",
+    "date": "%b %d",
+    "week": "%b %d",
+    "month": "%b %d",
+}
+
+
+def draw_timeline(plot: TimelinePlot, datasets: Datasets) -> alt.VConcatChart:
+    times_ms = [round(time_s * 1000) for time_s in plot.timeline.times_s]
+    panels: dict[str, list[Trace]] = {}
+    for trace in plot.timeline.traces:
+        panels.setdefault(trace.panel, []).append(trace)
+    stage_rows = _stage_rows(plot, times_ms[0], times_ms[-1])
+    onset_rows = [{"time": plot.throttling_onset.timestamp() * 1000}] if plot.throttling_onset else []
+    stages, onset = datasets.chart(stage_rows), datasets.chart(onset_rows)
+    scale = alt.Scale(type="utc", nice=False)
+    # A bare wheel must go on scrolling the page.
+    zoom = alt.selection_interval(
+        name="zoom", bind="scales", encodings=["x"], zoom="wheel![event.ctrlKey || event.metaKey]"
+    )
+    drawn = []
+    for index, (title, traces) in enumerate(panels.items()):
+        axis = alt.Axis(format=TICKS, grid=False, tickCount=10, title=None, labelFlush=False)
+        if index == len(panels) - 1:
+            axis.title = "Time, UTC"
+        x = alt.X("time:T", scale=scale, axis=axis)
+        bands, lines = _traces(traces, times_ms, x, datasets)
+        layers = [bands, lines.add_params(zoom)]
+        if stage_rows:
+            layers.insert(0, _stage_marks(stages, x, labeled=index == 0))
+        if onset_rows:
+            layers.append(_onset_marks(onset, x, labeled=index == 0))
+        drawn.append(alt.layer(*layers, title=title, width=WIDTH_PX, height=PANEL_HEIGHT_PX))
+    return alt.vconcat(*drawn, spacing=14).resolve_scale(x="shared", color="independent")
+
+
+def _stage_rows(plot: TimelinePlot, first_ms: int, last_ms: int) -> Rows:
+    return [
+        {
+            "time": max(first_ms, stage.start.timestamp() * 1000),
+            "end": min(last_ms, stage.end.timestamp() * 1000),
+            "label": wording.stage_name(stage.load, stage.kind),
+            "shade": 0.04 if index % 2 else 0.1,
+        }
+        for index, stage in enumerate(plot.stages)
+        if stage.start and stage.end
+    ]
+
+
+def _stage_marks(stages: alt.Chart, x: alt.X, labeled: bool) -> alt.Chart | alt.LayerChart:
+    shades = stages.mark_rect(color=GRAY, clip=True).encode(
+        x=x, x2="end:T", opacity=alt.Opacity("shade:Q", scale=None)
+    )
+    labels = stages.mark_text(align="left", baseline="top", dx=4, y=4, fontWeight=600, clip=True)
+    return shades + labels.encode(x=x, text="label:N") if labeled else shades
+
+
+def _onset_marks(onset: alt.Chart, x: alt.X, labeled: bool) -> alt.Chart | alt.LayerChart:
+    rule = onset.mark_rule(color=RED, strokeWidth=1.5, clip=True).encode(x=x)
+    label = onset.mark_text(
+        text="Throttling begins", color=RED, align="right", dx=-5, y=PANEL_HEIGHT_PX - 9, clip=True
+    )
+    return rule + label.encode(x=x) if labeled else rule
+
+
+def _traces(
+    traces: list[Trace], times_ms: list[int], x: alt.X, datasets: Datasets
+) -> tuple[alt.Chart, alt.Chart]:
+    unit, divisor = traces[0].unit, 1
+    if unit == "W" and any(value >= 2000 for trace in traces for value in trace.high if value):
+        unit, divisor = "kW", 1000
+
+    def short(values: list[float | None]) -> list[float | None]:
+        return [None if value is None else float(f"{value / divisor:.5g}") for value in values]
+
+    rows: Rows = [
+        {"name": t.name, "time": times_ms, "low": short(t.low), "mean": short(t.mean), "high": short(t.high)}
+        for t in traces
+    ]
+    names = [trace.name for trace in traces]
+    base = (
+        datasets.chart(rows)
+        .transform_flatten(["time", "low", "mean", "high"])
+        .encode(x=x, color=alt.Color("name:N", scale=alt.Scale(domain=names, range=SERIES)))
+    )
+    y = {
+        "scale": alt.Scale(zero=False, padding=14, nice=False),
+        "axis": alt.Axis(title=unit, tickCount=4, minExtent=52, maxExtent=70),
+    }
+    bands = base.mark_area(opacity=0.2, clip=True, invalid="break-paths-show-domains")
+    # Round ends keep a lone reading between two gaps visible.
+    lines = base.mark_line(strokeWidth=1.5, strokeCap="round", clip=True, invalid="break-paths-show-domains")
+    return bands.encode(y=alt.Y("low:Q", **y), y2="high:Q"), lines.encode(y=alt.Y("mean:Q", **y))

@@ -1,0 +1,113 @@
+"""The four figures of the first screen."""
+
+from rackbench.models.cost.results import Cost
+from rackbench.models.facility.results import Headroom
+from rackbench.models.findings import Findings
+from rackbench.models.performance.results import Knee, Throttling
+from rackbench.models.result import Cause
+from rackbench.reports import wording
+from rackbench.reports.sections import KeyFigure
+
+KNEE = "Throughput knee"
+THROTTLING = "Throttling onset"
+HEADROOM = "Power headroom"
+COST = "Cost per training hour"
+
+CAUSES: dict[Cause, str] = {
+    "thermal": "heat",
+    "power": "a power limit",
+    "network": "the network",
+    "storage": "storage",
+    "control": "a facility control loop",
+    "workload": "the workload itself",
+    "unknown": "not identified",
+}
+
+SHAPES_WITHOUT_KNEE = {
+    "diminishing": "Each added kilowatt buys less work, with no sharp bend.",
+    "linear": "Throughput rises in step with power over the loads tested.",
+    "flat": "More power buys no more work over the loads tested.",
+    "falling": "Throughput falls as the load rises.",
+}
+
+
+def key_figures(findings: Findings) -> list[KeyFigure]:
+    def absent(label: str, key: str) -> KeyFigure:
+        return KeyFigure(label, "Not determined", _present(findings.missing.get(key, "")), "absent")
+
+    return [
+        _knee(findings.knee) if findings.knee else absent(KNEE, "knee"),
+        _throttling(findings.throttling) if findings.throttling else absent(THROTTLING, "throttling"),
+        _headroom(findings.headroom) if findings.headroom else absent(HEADROOM, "headroom"),
+        _cost(findings.cost, findings.work_unit) if findings.cost else absent(COST, "cost"),
+    ]
+
+
+def _present(*lines: str) -> list[str]:
+    return [line for line in lines if line]
+
+
+def _cause(cause: Cause | None) -> str:
+    return f"Cause: {CAUSES[cause]}." if cause else ""
+
+
+def _knee(knee: Knee) -> KeyFigure:
+    if knee.shape == "too_few_stages":
+        return KeyFigure(KNEE, "Not determined", [knee.summary], "absent")
+    if knee.load is None:
+        nearly_peak = wording.blank_or(
+            knee.load_at_95pct,
+            lambda load: f"Within 5% of peak throughput from {wording.percent(load)} load.",
+        )
+        return KeyFigure(KNEE, "No knee", _present(SHAPES_WITHOUT_KNEE.get(knee.shape, ""), nearly_peak))
+    where = wording.power(knee.power_w) if knee.power_w else "this load"
+    interval = wording.blank_or(
+        knee.load_interval, lambda ends: f"95% interval: {wording.span(ends, wording.whole_percent)}."
+    )
+    lines = _present(f"Above {where}, more power buys little more work.", _cause(knee.cause), interval)
+    return KeyFigure(KNEE, f"{wording.whole_percent(knee.load)} load", lines)
+
+
+def _throttling(throttling: Throttling) -> KeyFigure:
+    if not throttling.found:
+        return KeyFigure(THROTTLING, "None seen", [throttling.summary])
+    when = wording.blank_or(throttling.time, lambda time: f" at {wording.utc(time, '%H:%M:%S')}")
+    value = "Throttled" if throttling.load is None else f"At {wording.percent(throttling.load)} load"
+    first = f"First to slow down: {throttling.entity}{when}." if throttling.entity else throttling.summary
+    return KeyFigure(THROTTLING, value, _present(first, _cause(throttling.cause)), "warning")
+
+
+def _headroom(headroom: Headroom) -> KeyFigure:
+    over = headroom.headroom_w < 0
+    amount = wording.power(abs(headroom.headroom_w))
+    if over:
+        value = f"{'At least ' if headroom.upper_bound else ''}{amount} over"
+    else:
+        value = f"{'At most ' if headroom.upper_bound else ''}{amount}"
+    lines = _present(
+        f"Sustained draw {wording.power(headroom.steady_w)} of {wording.power(headroom.capacity_w)} usable.",
+        f"Limit: {headroom.limited_by.rstrip('.')}.",
+        wording.blank_or(
+            headroom.headroom_interval_w, lambda ends: f"95% interval: {wording.span(ends, wording.power)}."
+        ),
+        "An upper bound: the true headroom may be smaller." if headroom.upper_bound else "",
+    )
+    return KeyFigure(HEADROOM, value, lines, "warning" if over else "plain")
+
+
+def _cost(cost: Cost, work_unit: str) -> KeyFigure:
+    shares = []
+    if cost.per_gpu_hour is not None:
+        shares.append(f"{wording.money(cost.per_gpu_hour)} per GPU-hour")
+    if cost.per_unit_of_work is not None:
+        size, name = wording.batch_of_work(cost.per_unit_of_work)
+        shares.append(f"{wording.money(cost.per_unit_of_work * size)} per {name} {work_unit}")
+    at_load = wording.blank_or(cost.load, lambda load: f" at {wording.percent(load)} load")
+    lines = _present(
+        f"Whole system{at_load}{': ' if shares else ''}{', '.join(shares)}.",
+        wording.blank_or(
+            cost.per_training_hour_interval,
+            lambda ends: f"95% interval: {wording.span(ends, wording.money)}.",
+        ),
+    )
+    return KeyFigure(COST, f"{wording.money(cost.per_training_hour)} {cost.currency}", lines)

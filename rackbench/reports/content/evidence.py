@@ -1,0 +1,165 @@
+"""The sections that show how each answer came about."""
+
+from rackbench.models.cost.results import Cost
+from rackbench.models.facility.results import Headroom, Level, Power
+from rackbench.models.findings import Findings
+from rackbench.reports import wording
+from rackbench.reports.sections import (
+    Block,
+    Bullets,
+    Chart,
+    Column,
+    CurvePlot,
+    Paragraph,
+    Section,
+    Table,
+    TimelinePlot,
+    TornadoPlot,
+    WalkPlot,
+)
+
+LEVELS: dict[Level, str] = {"feeds": "the feeds", "nodes": "the nodes", "gpus": "the GPUs only"}
+
+
+def timeline_section(findings: Findings) -> Section:
+    blocks: list[Block] = []
+    if findings.timeline and findings.timeline.traces:
+        onset = findings.throttling.time if findings.throttling else None
+        caption = "Lines are means, bands reach from the lowest to the highest reading, and a break is a gap."
+        blocks.append(Chart(TimelinePlot(findings.timeline, findings.stages, onset), caption))
+    return Section("Timeline", blocks)
+
+
+def curves_section(findings: Findings) -> Section:
+    throttled = [stage.number for stage in findings.stages if stage.throttled]
+    blocks: list[Block] = []
+    for curve in findings.curves:
+        stages = [
+            stage
+            for stage in findings.stages
+            if stage.number in curve.stages and stage.load and stage.throughput is not None
+        ]
+        if len(stages) < 2:
+            continue
+        nodes = wording.blank_or(curve.nodes, " on {} nodes".format)
+        which = f"{curve.job}{nodes}: " if len(findings.curves) > 1 else ""
+        caption = "Each point is a stage. Bars, and the band around a knee, are 95% intervals."
+        blocks += [
+            Paragraph(which + curve.knee.summary),
+            Chart(CurvePlot(stages, curve.knee, throttled, findings.work_unit), caption),
+        ]
+    return Section("Throughput against load", blocks)
+
+
+def throttling_section(findings: Findings) -> Section:
+    throttling = findings.throttling
+    if not throttling or not throttling.found:
+        return Section("Throttling", [])
+    return Section("Throttling", [Paragraph(throttling.summary), Bullets(throttling.evidence)])
+
+
+def power_section(findings: Findings) -> Section:
+    power = findings.power
+    if power is None:
+        return Section("Power", [Bullets([findings.missing["power"]] if "power" in findings.missing else [])])
+    apart = [
+        f"{draw.entity}: {wording.power(draw.mean_w)}, {'measured' if draw.measured else 'an estimate'}"
+        for draw in power.apart
+    ]
+    return Section("Power", [Paragraph(_power_in_words(power)), Bullets(apart, "Not counted in this total")])
+
+
+def _power_in_words(power: Power) -> str:
+    interval = wording.blank_or(
+        power.mean_interval_w, lambda ends: f" (95% interval: {wording.span(ends, wording.power)})"
+    )
+    idle = wording.blank_or(power.idle_w, lambda idle_w: f" Idle draw was {wording.power(idle_w)}.")
+    return (
+        f"Over {wording.duration(power.duration_s)} under load, the mean draw was "
+        f"{wording.power(power.mean_w)}{interval}, the peak {wording.power(power.peak_w)} and the energy "
+        f"{wording.number(power.energy_j / 3.6e6)} kWh.{idle} Measured at {LEVELS[power.measured_at]}, "
+        f"with complete readings for {wording.percent(power.coverage)} of that time."
+    )
+
+
+def headroom_section(findings: Findings) -> Section:
+    headroom = findings.headroom
+    if headroom is None:
+        return Section("Headroom", [])
+    caption = (
+        f"From the nameplate down to what is usable at {headroom.place}. The sustained draw is the highest "
+        f"mean over {wording.duration(headroom.steady_window_s)}."
+    )
+    return Section(
+        "Headroom after derating",
+        [
+            Paragraph(headroom.summary),
+            Chart(WalkPlot(headroom), caption),
+            _walk_table(headroom),
+            Bullets(headroom.notes),
+            Bullets(_headroom_of_each_rack(findings), "Each rack"),
+        ],
+    )
+
+
+def _walk_table(headroom: Headroom) -> Table:
+    return Table(
+        [
+            Column("Step", [wording.capitalized(step.name) for step in headroom.walk], numeric=False),
+            Column("Arithmetic", [step.rule for step in headroom.walk], numeric=False),
+            Column("Leaves, kW", [wording.kilowatts(step.capacity_w) for step in headroom.walk]),
+        ]
+    )
+
+
+def _headroom_of_each_rack(findings: Findings) -> list[str]:
+    if len(findings.racks) < 2:
+        return []
+    return [
+        f"{rack.name}: {rack.headroom.summary if rack.headroom else 'not determined.'}"
+        for rack in findings.racks
+    ]
+
+
+def cost_section(findings: Findings) -> Section:
+    cost = findings.cost
+    if cost is None:
+        return Section("Cost", [])
+    total = (
+        f"{wording.money(cost.per_year)} {cost.currency} a year ÷ "
+        f"{wording.number(cost.useful_hours_per_year)} useful hours a year = "
+        f"{wording.money(cost.per_training_hour)} {cost.currency} per training hour."
+    )
+    caption = "Each bar moves one input across its range and holds the others still."
+    if not all(entry.range_declared for entry in cost.sensitivity):
+        caption += " * The costs file gives no range for this input, so a default spread is shown."
+    tornado = [Chart(TornadoPlot(cost), caption)] if cost.sensitivity else []
+    return Section(
+        "Cost", [Paragraph(total), *tornado, _lines_table(cost), _inputs_table(cost), Bullets(cost.notes)]
+    )
+
+
+def _lines_table(cost: Cost) -> Table:
+    names = [wording.capitalized(line.name) for line in cost.lines]
+    amounts = [*(line.per_year for line in cost.lines), cost.per_year]
+    return Table(
+        [
+            Column("Item", [*names, "Total"], numeric=False),
+            Column("Arithmetic", [*(line.arithmetic for line in cost.lines), ""], numeric=False),
+            Column(f"{cost.currency} a year", [f"{amount:,.0f}" for amount in amounts]),
+        ],
+        title="Where the money goes",
+        marked_row=len(names),
+    )
+
+
+def _inputs_table(cost: Cost) -> Table:
+    return Table(
+        [
+            Column("Input", [wording.capitalized(entry.name) for entry in cost.inputs], numeric=False),
+            Column("Value", [wording.as_given(entry.value) for entry in cost.inputs]),
+            Column("Unit", [entry.unit for entry in cost.inputs], numeric=False),
+            Column("Basis", ["measured" if e.measured else "assumed" for e in cost.inputs], numeric=False),
+        ],
+        title="What went in",
+    )

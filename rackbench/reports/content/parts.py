@@ -1,0 +1,78 @@
+"""Which sections a report has, and in what order."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from rackbench.models.findings import Findings
+from rackbench.reports import wording
+from rackbench.reports.content import evidence
+from rackbench.reports.content.answers import key_figures
+from rackbench.reports.content.stages import stages_section
+from rackbench.reports.sections import Block, Bullets, Part, Section, Table
+
+Outline = Sequence[Callable[[Findings], Section]]
+
+COOLING = {
+    "dlc": "direct liquid cooling",
+    "rdhx": "rear-door heat exchanger",
+    "air": "air cooling",
+    "immersion": "immersion cooling",
+}
+
+
+def _reasons_section(findings: Findings) -> Section:
+    advice = findings.recommendation
+    return Section("Reasons", [Bullets(advice.why), Bullets(advice.to_go_higher, "To go higher")])
+
+
+def _problems_section(findings: Findings) -> Section:
+    return Section("Problems with the evidence", [Bullets(findings.problems)], "warning")
+
+
+BRIEF: Outline = (_reasons_section, stages_section, evidence.power_section, _problems_section)
+FULL: Outline = (
+    _reasons_section,
+    _problems_section,
+    evidence.timeline_section,
+    evidence.curves_section,
+    stages_section,
+    evidence.throttling_section,
+    evidence.power_section,
+    evidence.headroom_section,
+    evidence.cost_section,
+)
+
+
+def describe(findings: Findings, outline: Outline) -> Part:
+    """Empty lists, tables and sections are left out."""
+    sections = [write(findings) for write in outline]
+    sections = [replace(section, blocks=list(filter(_has_content, section.blocks))) for section in sections]
+    return Part(
+        title=findings.name,
+        simulated=findings.simulated,
+        conditions=_conditions(findings),
+        recommendation=findings.recommendation.summary,
+        figures=key_figures(findings),
+        sections=[section for section in sections if section.blocks],
+    )
+
+
+def _has_content(block: Block) -> bool:
+    if isinstance(block, Table):
+        return bool(block.filled_columns())
+    return not isinstance(block, Bullets) or bool(block.items)
+
+
+def _conditions(findings: Findings) -> str:
+    facts = []
+    if len(findings.racks) > 1:
+        facts.append(f"{len(findings.racks)} racks")
+    elif findings.racks:
+        rack = findings.racks[0]
+        facts.append(COOLING.get(rack.cooling or "", ""))
+        for count, noun in ((rack.nodes, "node"), (rack.gpus, "GPU")):
+            facts.append(f"{count} {noun}{'s' * (count > 1)}" if count else "")
+    starts = [stage.start for stage in findings.stages if stage.start]
+    if starts:
+        facts.append(f"from {wording.utc(min(starts), '%Y-%m-%d %H:%M')}")
+    return wording.capitalized(", ".join(filter(None, facts)))

@@ -1,0 +1,31 @@
+"""Findings as one HTML file that opens with no network."""
+
+from collections.abc import Sequence
+
+import altair as alt
+import jinja2
+import vl_convert
+
+from rackbench import __version__
+from rackbench.models.findings import Findings
+from rackbench.reports.charts.specs import chart_spec
+from rackbench.reports.content.parts import FULL, describe
+from rackbench.reports.sections import SIMULATED_NOTICE
+
+
+def render_html(findings: Sequence[Findings]) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("rackbench.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.filters.update(chart_spec=chart_spec, kind=lambda thing: type(thing).__name__)
+    return templates.get_template("report.html.jinja").render(
+        parts=[describe(each, FULL) for each in findings],
+        simulated_notice=SIMULATED_NOTICE,
+        vega=vl_convert.javascript_bundle(vl_version=alt.SCHEMA_VERSION.rpartition(".")[0]),
+        version=__version__,
+    )

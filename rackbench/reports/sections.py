@@ -1,0 +1,112 @@
+"""What a report is made of, whatever its format. Every string is plain text: a renderer escapes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from rackbench.models.cost.results import Cost
+from rackbench.models.facility.results import Headroom
+from rackbench.models.performance.results import Knee, StageFigures
+from rackbench.models.timeline import Timeline
+
+Tone = Literal["plain", "warning", "absent"]
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[str]
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    cells: Sequence[str]
+    numeric: bool = True
+    detail: bool = False  # left out where the page is narrow
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
+    title: str = ""
+    note: str = ""
+    marked_row: int | None = None
+
+    def filled_columns(self) -> list[Column]:
+        return [column for column in self.columns if any(column.cells)]
+
+
+@dataclass(frozen=True)
+class TimelinePlot:
+    timeline: Timeline
+    stages: Sequence[StageFigures]
+    throttling_onset: datetime | None
+
+
+@dataclass(frozen=True)
+class CurvePlot:
+    stages: Sequence[StageFigures]
+    knee: Knee
+    throttled: Sequence[int]  # stage numbers
+    work_unit: str
+
+
+@dataclass(frozen=True)
+class WalkPlot:
+    headroom: Headroom
+
+
+@dataclass(frozen=True)
+class TornadoPlot:
+    cost: Cost
+
+
+Plot = TimelinePlot | CurvePlot | WalkPlot | TornadoPlot
+
+
+@dataclass(frozen=True)
+class Chart:
+    """What to draw, not the drawing, so that a format without charts loads no charting library."""
+
+    plot: Plot
+    caption: str
+
+
+Block = Paragraph | Bullets | Table | Chart
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    blocks: Sequence[Block]
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class KeyFigure:
+    label: str
+    value: str
+    lines: Sequence[str]
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Part:
+    """All that a report says about one subject: the answers first, then the evidence."""
+
+    title: str
+    simulated: bool
+    conditions: str
+    recommendation: str
+    figures: Sequence[KeyFigure]
+    sections: Sequence[Section]
+
+
+SIMULATED_NOTICE = "These figures come from a simulated rack, not from real equipment."

@@ -1,0 +1,89 @@
+"""Findings on a terminal."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table as Grid
+from rich.text import Text
+
+from rackbench.models.findings import Findings
+from rackbench.reports.content.parts import BRIEF, describe
+from rackbench.reports.sections import SIMULATED_NOTICE, Block, Bullets, Paragraph, Part, Table, Tone
+
+LONGEST_LINE = 140
+WIDTH_FOR_DETAIL = 130
+STYLES: dict[Tone, str] = {"plain": "bold", "warning": "bold yellow", "absent": ""}
+
+# Control characters, and those that reverse the direction of the text after them.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def print_findings(findings: Findings, console: Console) -> None:
+    page = _page(describe(findings, BRIEF), detail=console.width >= WIDTH_FOR_DETAIL)
+    console.print(Group(*page), width=min(console.width, LONGEST_LINE))
+
+
+def _text(words: str, style: str = "") -> Text:
+    """rich reads no markup in a Text, and it folds a long word instead of cutting it."""
+    return Text(UNPRINTABLE.sub(" ", words), style=style, overflow="fold")
+
+
+def _page(part: Part, detail: bool) -> Iterator[RenderableType]:
+    yield _text(part.title, "bold")
+    if part.conditions:
+        yield _text(part.conditions)
+    if part.simulated:
+        yield _text(f"SIMULATED. {SIMULATED_NOTICE}", "bold reverse")
+    yield ""
+    yield _text(f"Recommendation: {part.recommendation}", "bold")
+    yield ""
+    yield _hanging(
+        (_text(figure.label), Group(_text(figure.value, STYLES[figure.tone]), _text(" ".join(figure.lines))))
+        for figure in part.figures
+    )
+    for section in part.sections:
+        yield ""
+        yield _text(section.heading, STYLES[section.tone])
+        for block in section.blocks:
+            yield from _block(block, detail)
+
+
+def _hanging(rows: Iterable[tuple[RenderableType, RenderableType]], gap: int = 2) -> Grid:
+    grid = Grid.grid(padding=(0, gap))
+    grid.add_column(no_wrap=True)
+    for row in rows:
+        grid.add_row(*row)
+    return grid
+
+
+def _block(block: Block, detail: bool) -> Iterator[RenderableType]:
+    if isinstance(block, Bullets | Table) and block.title:
+        yield ""
+        yield _text(block.title, "bold")
+    match block:
+        case Paragraph():
+            yield _text(block.text)
+        case Bullets():
+            yield _hanging((("-", _text(item)) for item in block.items), gap=1)
+        case Table():
+            yield _table(block, detail)
+            if block.note:
+                yield _text(block.note, "dim")
+
+
+def _table(table: Table, detail: bool) -> Grid:
+    columns = [column for column in table.filled_columns() if detail or not column.detail]
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="")
+    for column in columns:
+        # Headings wrap to the width of their figures, so that no figure has to.
+        whole = [*column.heading.split(), *(c for cell in column.cells for c in cell.split(", "))]
+        grid.add_column(
+            _text(column.heading),
+            justify="right" if column.numeric else "left",
+            max_width=max(7, *map(len, whole)) + (not column.numeric),
+        )
+    for index, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
+        grid.add_row(*map(_text, cells), style="bold" if index == table.marked_row else "")
+    return grid

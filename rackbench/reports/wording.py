@@ -1,0 +1,81 @@
+"""Figures as people write them."""
+
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from rackbench.models.result import Interval
+
+T = TypeVar("T")
+
+
+def number(value: float, digits: int = 3) -> str:
+    """At least `digits` significant digits, and never an exponent."""
+    if value == 0:
+        return "0"
+    exponent = math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
+    return f"{value:,.{max(0, digits - 1 - exponent)}f}".replace("-", "−")
+
+
+def as_given(value: float) -> str:
+    """An input, without zeros that nobody typed."""
+    text = number(value, digits=4)
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def percent(share: float) -> str:
+    return f"{round(share * 100, 1):g}%"
+
+
+def whole_percent(share: float) -> str:
+    return f"{share:.0%}"
+
+
+def kilowatts(power_w: float) -> str:
+    return number(power_w / 1000)
+
+
+def power(power_w: float) -> str:
+    return f"{kilowatts(power_w)} kW" if abs(power_w) >= 999.5 else f"{number(power_w)} W"
+
+
+def money(amount: float) -> str:
+    return number(amount, digits=3) if abs(amount) < 1 or abs(amount) >= 1000 else f"{amount:,.2f}"
+
+
+def duration(duration_s: float) -> str:
+    if duration_s < 120:
+        return f"{round(duration_s, 1):g} s"
+    if duration_s < 7200:
+        return f"{duration_s / 60:.0f} min"
+    return f"{round(duration_s / 3600, 1):g} h"
+
+
+def utc(time: datetime, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return f"{time.astimezone(UTC):{pattern}} UTC"
+
+
+def span(interval: Interval, write: Callable[[float], str]) -> str:
+    return f"{write(interval[0])} to {write(interval[1])}"
+
+
+def blank_or(value: T | None, write: Callable[[T], str]) -> str:
+    return "" if value is None else write(value)
+
+
+def capitalized(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def stage_name(load: float | None, kind: str) -> str:
+    if load is None:
+        return capitalized(kind)
+    return percent(load) if load else "Idle"
+
+
+def batch_of_work(cost_per_unit: float) -> tuple[float, str]:
+    """How much work to price so that the price is readable, and its name."""
+    if cost_per_unit >= 1e-4:
+        return 1e3, "thousand"
+    return (1e6, "million") if cost_per_unit >= 1e-9 else (1e9, "billion")
