@@ -97,7 +97,7 @@ class RearDoor(Cooling):
     _FLOW_LPM = 2.2
     _FULL_AIR_W_PER_K = 80.0
     _FULL_FAN_W = 130.0
-    _SINK_W_PER_K = 16.0  # at full fan speed
+    _SINK_W_PER_K = 14.5  # at full fan speed
     _PREHEAT = 0.5  # the second row breathes air that has made this share of its rise
     _DOOR_EFFECTIVENESS = 0.7
     _RECIRCULATION = 0.4  # share of the inlet air that comes from behind the door

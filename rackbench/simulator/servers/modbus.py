@@ -41,7 +41,8 @@ class CoolerController:
     @property
     def map_text(self) -> str:
         return 'kind = "cdu"\n' + "".join(
-            f'\n[[points]]\nmetric = "{point.metric}"\ntable = "input"\naddress = {2 * number}\ntype = "float32"\n'
+            f'\n[[points]]\nmetric = "{point.metric}"\ntable = "input"\n'
+            f'address = {2 * number}\ntype = "float32"\n'
             for number, point in enumerate(self._points)
         )
 
