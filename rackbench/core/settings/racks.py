@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from rackbench.core.hostlist import expand_list
 from rackbench.core.settings.base import Positive, Settings
 
-MAX_SIDES = 12  # every way to lose half of them is tried
+MAX_2N_SIDES = 8  # every way to lose half of them is tried
 
 Name = Annotated[str, Field(pattern=r"^[^/]+$")]
 """One step of an entity's path."""
@@ -47,7 +47,7 @@ class Rack(Settings):
     gpus_per_node: int | None = Field(default=None, gt=0)
     redundancy: Literal["2N", "N+1", "N"] | None = None
     non_gpu_power_w: Positive | None = None  # all else in the rack, for runs that measured only GPUs
-    feeds: list[Feed] = []
+    feeds: list[Feed] = Field(default=[], max_length=64)
 
     @field_validator("nodes", mode="plain")
     @classmethod
@@ -62,11 +62,13 @@ class Rack(Settings):
         return expand_list(",".join(patterns))
 
     @model_validator(mode="after")
-    def _feeds_differ(self) -> Self:
+    def _check_feeds(self) -> Self:
         if len({feed.name for feed in self.feeds}) < len(self.feeds):
             raise ValueError("two feeds have the same name")
-        if len(self.sides) > MAX_SIDES:
-            raise ValueError(f"more than {MAX_SIDES} sides; give feeds that fail together the same `side`")
+        if self.redundancy == "2N" and len(self.sides) > MAX_2N_SIDES:
+            raise ValueError(
+                f"2N with more than {MAX_2N_SIDES} sides; give feeds that fail together the same `side`"
+            )
         return self
 
     @property

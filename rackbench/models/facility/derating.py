@@ -55,3 +55,7 @@ def cable_limit(cable: Cable) -> Limit:
         f"× {bundling:g} for {cable.conductors} conductors"
     )
     return Limit("cable", cable.ampacity_a * ambient * bundling, rule)
+
+
+def usable_va(feed: Feed) -> float:
+    return usable_a(feed) * va_per_a(feed)

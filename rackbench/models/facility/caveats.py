@@ -1,0 +1,103 @@
+"""What a headroom figure could not see, and what it assumed."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rackbench.core.settings.racks import Rack
+from rackbench.core.units import format_duration, format_power
+from rackbench.models.facility.derating import cable_limit
+from rackbench.models.facility.feed_loads import Basis, Loading
+from rackbench.models.facility.power import Mask, has_linked_units, other_draws
+from rackbench.models.telemetry import Telemetry
+from rackbench.models.topology import RackParts
+
+_AVERAGED_FROM_S = 30
+_LEAST_COVERAGE = 0.95
+_VOLTAGE_TOLERANCE = 0.1
+_BASIS_NOTES: dict[Basis, str] = {
+    "feed current": "Only one current was read from {}; it is taken as that of every phase.",
+    "feed power": "No usable phase currents were read from {}, so the phases are taken as balanced.",
+    "share of the rack": "Nothing was read from {}, so sides and phases are taken as evenly loaded.",
+}
+
+
+class Caveat(NamedTuple):
+    text: str
+    hides_load: bool = False  # it makes the headroom an upper bound
+
+
+def evidence_caveats(
+    rack: RackParts, loading: Loading, telemetry: Telemetry, during: Mask
+) -> Iterator[Caveat]:
+    if loading.measured_at != "feeds":
+        yield Caveat(_unmetered(rack, loading, telemetry, during), hides_load=True)
+    for basis, note in _BASIS_NOTES.items():
+        if names := [
+            load.inlet.entity for load in loading.loads if load.basis == basis and load.inlet.listed
+        ]:
+            yield Caveat(note.format(", ".join(names)), hides_load=True)
+    if loading.interval_s >= _AVERAGED_FROM_S:
+        interval = format_duration(loading.interval_s)
+        yield Caveat(f"Readings are {interval} apart, which hides higher draw between them.", hides_load=True)
+    for load in loading.loads:
+        entity = load.inlet.entity
+        if load.basis != "share of the rack" and not load.power_measured:
+            yield Caveat(f"{entity} gave no power; its watts are amps × nominal volts × power factor.")
+        if has_linked_units(entity, telemetry):
+            yield Caveat(f"The linked PDUs of {entity} are added up, as if one breaker fed them all.")
+        if any(each.startswith(f"{entity}/") and "/bank" in each for each in telemetry.entities("current_a")):
+            yield Caveat(f"The bank breakers inside {entity} are not judged; one may be full sooner.")
+        yield from _voltage_caveat(entity, load.inlet.feed.voltage_v, telemetry, during)
+
+
+def coverage_caveats(coverage: float) -> Iterator[Caveat]:
+    if coverage < _LEAST_COVERAGE:
+        yield Caveat(f"The feeds' load is known for only {coverage:.0%} of the time.", hides_load=True)
+
+
+def site_caveats(settings: Rack, loading: Loading) -> Iterator[Caveat]:
+    sides = len(settings.sides)
+    if not all(load.inlet.listed for load in loading.loads):
+        yield Caveat(
+            f"The site file declares {settings.redundancy} but lists one side, which must carry the whole rack "
+            "here. The other side is taken to be no weaker; list it to have it judged.",
+            hides_load=True,
+        )
+    elif settings.redundancy is None and sides > 1:
+        yield Caveat('No redundancy is declared, so one side may fail. Set redundancy = "N" if none may.')
+    elif settings.redundancy == "2N" and sides > 2:
+        yield Caveat(
+            f"2N over {sides} sides: any {(sides + 1) // 2} may fail. "
+            "Give feeds that fail together the same `side`."
+        )
+    for feed in settings.feeds:
+        if feed.cable and (cable_a := cable_limit(feed.cable).current_a) < feed.breaker_a:
+            yield Caveat(
+                f"The cable of {feed.name} is good for {cable_a:.1f} A, less than its {feed.breaker_a:g} A "
+                "breaker. Have an electrician check that the breaker protects it."
+            )
+
+
+def _unmetered(rack: RackParts, loading: Loading, telemetry: Telemetry, during: Mask) -> str:
+    if loading.measured_at == "gpus":
+        return "Only the GPUs were measured; the rest of the draw is the declared non_gpu_power_w."
+    others = [
+        f"{other.entity}: {format_power(other.mean_w)} {'measured' if other.measured else 'estimated'}"
+        for other in other_draws(rack, telemetry, during)
+    ]
+    known = f" ({'; '.join(others)})" if others else ""
+    return f"The draw is that of the nodes. Switches and all else on the same feeds come on top{known}."
+
+
+def _voltage_caveat(entity: str, declared_v: float, telemetry: Telemetry, during: Mask) -> Iterator[Caveat]:
+    read_v = telemetry.readings("voltage_v", [entity, f"{entity}/L1"])[:, during]
+    if not (read_v > 0).any():
+        return
+    usual_v = float(np.median(read_v[read_v > 0]))
+    # A PDU may report line to line or line to neutral.
+    if all(abs(each / declared_v - 1) > _VOLTAGE_TOLERANCE for each in (usual_v, usual_v * 3**0.5)):
+        yield Caveat(
+            f"{entity} reads {usual_v:.0f} V, which does not fit voltage_v = {declared_v:g} (line to line)."
+        )
