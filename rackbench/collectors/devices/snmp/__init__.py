@@ -1,0 +1,1 @@
+"""SNMP devices, read by the profiles in rackbench/collectors/profiles/snmp."""

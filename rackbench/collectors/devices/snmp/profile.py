@@ -1,0 +1,140 @@
+"""A profile says where one family of devices keeps its readings. docs/snmp.md describes the format."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from rackbench.core.metrics import CATALOG
+from rackbench.core.settings.base import Positive, Settings, suggestion
+
+BUILT_IN = Path(__file__).parents[2] / "profiles" / "snmp"
+ROW = "{row}"
+
+_PLACEHOLDER = r"\{([a-z_]+)\}"
+_ARC = rf"(0|[1-9][0-9]{{0,8}}|{_PLACEHOLDER})"
+
+
+def _checked_oid(text: str) -> str:
+    oid = text.strip().removeprefix(".")  # net-snmp's tools print a leading dot
+    if not re.fullmatch(rf"{_ARC}(\.{_ARC})*", oid):
+        raise ValueError('should be numbers joined by dots, such as "4.3.1.5.{row}"')
+    return oid
+
+
+Oid = Annotated[str, AfterValidator(_checked_oid)]
+Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
+Where = dict[str, list[int | str]]
+"""The values that a row's index parts and lookups must have. A lookup that the device lacks is ""."""
+
+
+class Lookup(Settings):
+    """Another column that tells what a row is, such as its name or its phase."""
+
+    oid: Oid
+    default: str = ""
+
+
+class Column(Settings):
+    oid: Oid
+    scale: Positive = 1.0
+    where: Where = {}
+
+    @property
+    def prefix(self) -> str:
+        return self.oid.removesuffix(f".{ROW}")
+
+
+class ReadingColumn(Column):
+    metric: str
+
+    @field_validator("metric")
+    @classmethod
+    def _in_catalog(cls, metric: str) -> str:
+        if metric not in CATALOG:
+            raise ValueError(f"unknown metric {metric!r}; {suggestion(metric, list(CATALOG))}")
+        return metric
+
+
+class FactColumn(Column):
+    name: Name
+
+
+class Status(Settings):
+    """A column that is polled beside each reading, and the values with which it disowns the reading."""
+
+    oid: Oid
+    bad: list[int] = Field(min_length=1)
+
+
+class Table(Settings):
+    """Columns that share an index. Without an index they are single values."""
+
+    index: list[Name] = []
+    lookups: dict[Name, Lookup] = {}
+    where: Where = {}
+    unit: str = ""
+    inlet: str = ""
+    part: str = ""
+    digits: Oid | None = None  # a column that gives each reading's decimal places
+    status: Status | None = None
+    minimum: int = 0  # a raw reading below this means "not measured"
+    readings: list[ReadingColumn] = []
+    facts: list[FactColumn] = []
+
+    @property
+    def columns(self) -> list[Column]:
+        return [*self.readings, *self.facts]
+
+    @property
+    def side_oids(self) -> list[str]:
+        oids = [self.digits, self.status and self.status.oid, *(each.oid for each in self.lookups.values())]
+        return [oid for oid in oids if oid]
+
+    @model_validator(mode="after")
+    def _columns_fit_the_index(self) -> Self:
+        for column in self.columns:
+            if "{" in column.prefix or column.oid.endswith(ROW) != bool(self.index):
+                raise ValueError(f"{column.oid} should end in .{ROW} if, and only if, the table has an index")
+        return self
+
+    @model_validator(mode="after")
+    def _names_are_defined(self) -> Self:
+        of_index = ["row", *self.index]
+        for template in [*self.side_oids, *(lookup.default for lookup in self.lookups.values())]:
+            _require_known(_placeholders(template), of_index)
+        used = [name for template in (self.unit, self.inlet, self.part) for name in _placeholders(template)]
+        used += [*self.where, *(name for column in self.columns for name in column.where)]
+        _require_known(used, [*of_index, *self.lookups])
+        return self
+
+
+def _placeholders(template: str) -> list[str]:
+    if re.search("[{}]", re.sub(_PLACEHOLDER, "", template)):
+        raise ValueError(f"{template!r} should have only a name between braces, such as {ROW}")
+    return re.findall(_PLACEHOLDER, template)
+
+
+def _require_known(names: list[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{name!r} is not defined for this table; {suggestion(name, known)}")
+
+
+class Profile(Settings):
+    name: str
+    kind: Name
+    sys_object_ids: list[Oid] = []  # each also stands for all below it
+    base: Annotated[Oid, Field(pattern=r"^[01](\.[0-9]+)+$")]  # the other OIDs are relative to this
+    watch: list[Annotated[Oid, Field(pattern=r"^[0-9.]+$")]] = []  # when one changes, the rows have moved
+    tables: list[Table] = Field(min_length=1)
+
+    def recognizes(self, sys_object_id: str) -> bool:
+        return any(f"{sys_object_id}.".startswith(f"{known}.") for known in self.sys_object_ids)
+
+
+@cache
+def built_in_profiles() -> list[Profile]:
+    return [Profile.load(path) for path in sorted(BUILT_IN.glob("*.toml"))]
