@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
+from rackbench.core.metrics import CATALOG
 from rackbench.simulator.physics.plant import Plant
 from rackbench.simulator.physics.sensors import Sensor
 from rackbench.simulator.servers.serving import LOOPBACK, Awake
@@ -42,7 +43,7 @@ class CoolerController:
     def map_text(self) -> str:
         return 'kind = "cdu"\n' + "".join(
             f'\n[[points]]\nmetric = "{point.metric}"\ntable = "input"\n'
-            f'address = {2 * number}\ntype = "float32"\n'
+            f'address = {2 * number}\ntype = "float32"\nunit = "{CATALOG[point.metric].unit}"\n'
             for number, point in enumerate(self._points)
         )
 
