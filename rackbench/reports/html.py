@@ -1,10 +1,12 @@
 """Findings as one HTML file that opens with no network."""
 
+import re
 from collections.abc import Sequence
 
 import altair as alt
 import jinja2
 import vl_convert
+from markupsafe import Markup, escape
 
 from rackbench import __version__
 from rackbench.models.findings import Findings
@@ -22,10 +24,15 @@ def render_html(findings: Sequence[Findings]) -> str:
         lstrip_blocks=True,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    templates.filters.update(chart_spec=chart_spec, kind=lambda thing: type(thing).__name__)
+    templates.filters.update(chart_spec=chart_spec, prose=_prose, kind=lambda thing: type(thing).__name__)
     return templates.get_template("report.html.jinja").render(
         parts=[describe(each, FULL) for each in findings],
         simulated_notice=SIMULATED_NOTICE,
         vega=vl_convert.javascript_bundle(vl_version=alt.SCHEMA_VERSION.rpartition(".")[0]),
         version=__version__,
     )
+
+
+def _prose(text: str) -> Markup:
+    """Messages put the commands and keys that they name in backticks."""
+    return Markup(re.sub(r"`([a-z_ -]+)`", r"<code>\1</code>", escape(text)))

@@ -48,6 +48,7 @@ class TimelinePlot:
     timeline: Timeline
     stages: Sequence[StageFigures]
     throttling_onset: datetime | None
+    work_unit: str
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,7 @@ class Part:
     title: str
     simulated: bool
     conditions: str
+    caution: str  # points from the first screen to the problems below
     recommendation: str
     figures: Sequence[KeyFigure]
     sections: Sequence[Section]

@@ -15,7 +15,7 @@ def number(value: float, digits: int = 3) -> str:
     if value == 0:
         return "0"
     exponent = math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
-    return f"{value:,.{max(0, digits - 1 - exponent)}f}".replace("-", "−")
+    return f"{value:,.{max(0, digits - 1 - exponent)}f}"
 
 
 def as_given(value: float) -> str:
@@ -32,24 +32,8 @@ def whole_percent(share: float) -> str:
     return f"{share:.0%}"
 
 
-def kilowatts(power_w: float) -> str:
-    return number(power_w / 1000)
-
-
-def power(power_w: float) -> str:
-    return f"{kilowatts(power_w)} kW" if abs(power_w) >= 999.5 else f"{number(power_w)} W"
-
-
 def money(amount: float) -> str:
     return number(amount, digits=3) if abs(amount) < 1 or abs(amount) >= 1000 else f"{amount:,.2f}"
-
-
-def duration(duration_s: float) -> str:
-    if duration_s < 120:
-        return f"{round(duration_s, 1):g} s"
-    if duration_s < 7200:
-        return f"{duration_s / 60:.0f} min"
-    return f"{round(duration_s / 3600, 1):g} h"
 
 
 def utc(time: datetime, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
@@ -62,6 +46,10 @@ def span(interval: Interval, write: Callable[[float], str]) -> str:
 
 def blank_or(value: T | None, write: Callable[[T], str]) -> str:
     return "" if value is None else write(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def capitalized(text: str) -> str:

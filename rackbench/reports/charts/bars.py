@@ -2,6 +2,7 @@
 
 import altair as alt
 
+from rackbench.core.units import format_power
 from rackbench.models.cost.results import Cost, Sensitivity
 from rackbench.models.facility.results import Headroom
 from rackbench.reports import wording
@@ -36,7 +37,7 @@ def _walk_rows(headroom: Headroom) -> Rows:
 
     def add(label: str, start_w: float, end_w: float, color: str, value_w: float) -> None:
         start_kw, end_kw = sorted((start_w / 1000, end_w / 1000))
-        text = wording.power(value_w)
+        text = format_power(value_w)
         rows.append({"label": label, "start": start_kw, "end": end_kw, "color": color, "text": text})
 
     for place, step in enumerate(headroom.walk, start=1):

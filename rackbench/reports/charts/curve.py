@@ -2,6 +2,7 @@
 
 import altair as alt
 
+from rackbench.core.units import format_power
 from rackbench.models.performance.results import Knee, StageFigures
 from rackbench.reports import wording
 from rackbench.reports.charts.style import BLUE, GRAY, INK, RED, WIDTH_PX, Datasets, Rows
@@ -60,7 +61,7 @@ def _stage_rows(plot: CurvePlot) -> Rows:
                 "low": low,
                 "high": high,
                 "state": "Throttled" if stage.number in plot.throttled else _settling(stage),
-                "label": label + wording.blank_or(stage.power_w, lambda w: f" at {wording.power(w)}"),
+                "label": label + wording.blank_or(stage.power_w, lambda w: f" at {format_power(w)}"),
             }
         )
     return rows

@@ -7,7 +7,8 @@ from rackbench.reports import wording
 from rackbench.reports.charts.style import GRAY, RED, SERIES, WIDTH_PX, Datasets, Rows
 from rackbench.reports.sections import TimelinePlot
 
-PANEL_HEIGHT_PX = 105
+PANEL_HEIGHT_PX = 120
+LEGEND = alt.Legend(symbolOpacity=1, symbolType="stroke", symbolStrokeWidth=3, symbolSize=200)
 TICKS = {
     "milliseconds": "%H:%M:%S.%L",
     "seconds": "%H:%M:%S",
@@ -23,7 +24,8 @@ def draw_timeline(plot: TimelinePlot, datasets: Datasets) -> alt.VConcatChart:
     times_ms = [round(time_s * 1000) for time_s in plot.timeline.times_s]
     panels: dict[str, list[Trace]] = {}
     for trace in plot.timeline.traces:
-        panels.setdefault(trace.panel, []).append(trace)
+        unit = f"{plot.work_unit}/s" if trace.unit == "work/s" else trace.unit
+        panels.setdefault(trace.panel, []).append(trace.model_copy(update={"unit": unit}))
     stage_rows = _stage_rows(plot, times_ms[0], times_ms[-1])
     onset_rows = [{"time": plot.throttling_onset.timestamp() * 1000}] if plot.throttling_onset else []
     stages, onset = datasets.chart(stage_rows), datasets.chart(onset_rows)
@@ -95,7 +97,7 @@ def _traces(
     base = (
         datasets.chart(rows)
         .transform_flatten(["time", "low", "mean", "high"])
-        .encode(x=x, color=alt.Color("name:N", scale=alt.Scale(domain=names, range=SERIES)))
+        .encode(x=x, color=alt.Color("name:N", scale=alt.Scale(domain=names, range=SERIES), legend=LEGEND))
     )
     y = {
         "scale": alt.Scale(zero=False, padding=14, nice=False),

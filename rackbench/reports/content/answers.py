@@ -1,10 +1,13 @@
 """The four figures of the first screen."""
 
+from collections.abc import Callable
+
+from rackbench.core.units import format_power
 from rackbench.models.cost.results import Cost
 from rackbench.models.facility.results import Headroom
 from rackbench.models.findings import Findings
 from rackbench.models.performance.results import Knee, Throttling
-from rackbench.models.result import Cause
+from rackbench.models.result import Cause, Interval
 from rackbench.reports import wording
 from rackbench.reports.sections import KeyFigure
 
@@ -12,6 +15,7 @@ KNEE = "Throughput knee"
 THROTTLING = "Throttling onset"
 HEADROOM = "Power headroom"
 COST = "Cost per training hour"
+MOST_OMISSIONS = 4  # the cost section lists them all
 
 CAUSES: dict[Cause, str] = {
     "thermal": "heat",
@@ -38,7 +42,7 @@ def key_figures(findings: Findings) -> list[KeyFigure]:
     return [
         _knee(findings.knee) if findings.knee else absent(KNEE, "knee"),
         _throttling(findings.throttling) if findings.throttling else absent(THROTTLING, "throttling"),
-        _headroom(findings.headroom) if findings.headroom else absent(HEADROOM, "headroom"),
+        _headroom(findings.headroom, findings) if findings.headroom else absent(HEADROOM, "headroom"),
         _cost(findings.cost, findings.work_unit) if findings.cost else absent(COST, "cost"),
     ]
 
@@ -51,6 +55,12 @@ def _cause(cause: Cause | None) -> str:
     return f"Cause: {CAUSES[cause]}." if cause else ""
 
 
+def _range(interval: Interval | None, write: Callable[[float], str], basis: str = "") -> str:
+    if interval is None or write(interval[0]) == write(interval[1]):
+        return ""
+    return f"95% interval{basis}: {wording.span(interval, write)}."
+
+
 def _knee(knee: Knee) -> KeyFigure:
     if knee.shape == "too_few_stages":
         return KeyFigure(KNEE, "Not determined", [knee.summary], "absent")
@@ -60,10 +70,8 @@ def _knee(knee: Knee) -> KeyFigure:
             lambda load: f"Within 5% of peak throughput from {wording.percent(load)} load.",
         )
         return KeyFigure(KNEE, "No knee", _present(SHAPES_WITHOUT_KNEE.get(knee.shape, ""), nearly_peak))
-    where = wording.power(knee.power_w) if knee.power_w else "this load"
-    interval = wording.blank_or(
-        knee.load_interval, lambda ends: f"95% interval: {wording.span(ends, wording.whole_percent)}."
-    )
+    where = format_power(knee.power_w) if knee.power_w else "this load"
+    interval = _range(knee.load_interval, wording.whole_percent)
     lines = _present(f"Above {where}, more power buys little more work.", _cause(knee.cause), interval)
     return KeyFigure(KNEE, f"{wording.whole_percent(knee.load)} load", lines)
 
@@ -77,22 +85,31 @@ def _throttling(throttling: Throttling) -> KeyFigure:
     return KeyFigure(THROTTLING, value, _present(first, _cause(throttling.cause)), "warning")
 
 
-def _headroom(headroom: Headroom) -> KeyFigure:
+def _headroom(headroom: Headroom, findings: Findings) -> KeyFigure:
     over = headroom.headroom_w < 0
-    amount = wording.power(abs(headroom.headroom_w))
+    amount = format_power(abs(headroom.headroom_w))
     if over:
         value = f"{'At least ' if headroom.upper_bound else ''}{amount} over"
     else:
         value = f"{'At most ' if headroom.upper_bound else ''}{amount}"
+    steady, capacity = format_power(headroom.steady_w), format_power(headroom.capacity_w)
     lines = _present(
-        f"Sustained draw {wording.power(headroom.steady_w)} of {wording.power(headroom.capacity_w)} usable.",
-        f"Limit: {headroom.limited_by.rstrip('.')}.",
-        wording.blank_or(
-            headroom.headroom_interval_w, lambda ends: f"95% interval: {wording.span(ends, wording.power)}."
-        ),
+        f"Highest sustained draw: {steady} of {capacity} usable.",
+        f"Limit: {headroom.limited_by}.",
+        _range(headroom.headroom_interval_w, format_power),
+        _left_as_recommended(headroom, findings),
         "An upper bound: the true headroom may be smaller." if headroom.upper_bound else "",
     )
     return KeyFigure(HEADROOM, value, lines, "warning" if over else "plain")
+
+
+def _left_as_recommended(headroom: Headroom, findings: Findings) -> str:
+    """The headline is for the heaviest stage, which need not be the one to run at."""
+    advice = findings.recommendation
+    left_w = next((stage.headroom_w for stage in findings.stages if stage.number == advice.stage), None)
+    if left_w is None or advice.load is None or format_power(left_w) == format_power(headroom.headroom_w):
+        return ""
+    return f"At {wording.percent(advice.load)} load, {format_power(left_w)} is left."
 
 
 def _cost(cost: Cost, work_unit: str) -> KeyFigure:
@@ -103,11 +120,12 @@ def _cost(cost: Cost, work_unit: str) -> KeyFigure:
         size, name = wording.batch_of_work(cost.per_unit_of_work)
         shares.append(f"{wording.money(cost.per_unit_of_work * size)} per {name} {work_unit}")
     at_load = wording.blank_or(cost.load, lambda load: f" at {wording.percent(load)} load")
+    omitted = cost.leaves_out
+    if len(omitted) > MOST_OMISSIONS:
+        omitted = [*omitted[: MOST_OMISSIONS - 1], "and more"]
     lines = _present(
         f"Whole system{at_load}{': ' if shares else ''}{', '.join(shares)}.",
-        wording.blank_or(
-            cost.per_training_hour_interval,
-            lambda ends: f"95% interval: {wording.span(ends, wording.money)}.",
-        ),
+        _range(cost.per_training_hour_interval, wording.number, " as the inputs vary"),
+        f"Leaves out {', '.join(omitted)}." if omitted else "",
     )
     return KeyFigure(COST, f"{wording.money(cost.per_training_hour)} {cost.currency}", lines)

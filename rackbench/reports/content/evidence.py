@@ -1,9 +1,11 @@
 """The sections that show how each answer came about."""
 
+from rackbench.core.units import format_duration, format_power
 from rackbench.models.cost.results import Cost
-from rackbench.models.facility.results import Headroom, Level, Power
+from rackbench.models.facility.results import Headroom, Level, OtherDraw, Power
 from rackbench.models.findings import Findings
 from rackbench.reports import wording
+from rackbench.reports.content.stages import curve_name
 from rackbench.reports.sections import (
     Block,
     Bullets,
@@ -26,7 +28,8 @@ def timeline_section(findings: Findings) -> Section:
     if findings.timeline and findings.timeline.traces:
         onset = findings.throttling.time if findings.throttling else None
         caption = "Lines are means, bands reach from the lowest to the highest reading, and a break is a gap."
-        blocks.append(Chart(TimelinePlot(findings.timeline, findings.stages, onset), caption))
+        plot = TimelinePlot(findings.timeline, findings.stages, onset, findings.work_unit)
+        blocks.append(Chart(plot, caption))
     return Section("Timeline", blocks)
 
 
@@ -41,9 +44,8 @@ def curves_section(findings: Findings) -> Section:
         ]
         if len(stages) < 2:
             continue
-        nodes = wording.blank_or(curve.nodes, " on {} nodes".format)
-        which = f"{curve.job}{nodes}: " if len(findings.curves) > 1 else ""
-        caption = "Each point is a stage. Bars, and the band around a knee, are 95% intervals."
+        which = f"{curve_name(curve)}: " if len(findings.curves) > 1 else ""
+        caption = "Points are stages and the line is the best fit. Bars and bands are 95% intervals."
         blocks += [
             Paragraph(which + curve.knee.summary),
             Chart(CurvePlot(stages, curve.knee, throttled, findings.work_unit), caption),
@@ -62,21 +64,25 @@ def power_section(findings: Findings) -> Section:
     power = findings.power
     if power is None:
         return Section("Power", [Bullets([findings.missing["power"]] if "power" in findings.missing else [])])
-    apart = [
-        f"{draw.entity}: {wording.power(draw.mean_w)}, {'measured' if draw.measured else 'an estimate'}"
-        for draw in power.apart
-    ]
+    apart = [_other_draw(draw) for draw in power.apart]
     return Section("Power", [Paragraph(_power_in_words(power)), Bullets(apart, "Not counted in this total")])
+
+
+def _other_draw(draw: OtherDraw) -> str:
+    when = "" if draw.same_time else ", but not during the loaded time"
+    return (
+        f"{draw.entity}: {format_power(draw.mean_w)}, {'measured' if draw.measured else 'estimated'}{when}."
+    )
 
 
 def _power_in_words(power: Power) -> str:
     interval = wording.blank_or(
-        power.mean_interval_w, lambda ends: f" (95% interval: {wording.span(ends, wording.power)})"
+        power.mean_interval_w, lambda ends: f" (95% interval: {wording.span(ends, format_power)})"
     )
-    idle = wording.blank_or(power.idle_w, lambda idle_w: f" Idle draw was {wording.power(idle_w)}.")
+    idle = wording.blank_or(power.idle_w, lambda idle_w: f" Idle draw was {format_power(idle_w)}.")
     return (
-        f"Over {wording.duration(power.duration_s)} under load, the mean draw was "
-        f"{wording.power(power.mean_w)}{interval}, the peak {wording.power(power.peak_w)} and the energy "
+        f"Over {format_duration(power.duration_s)} under load, the mean draw was "
+        f"{format_power(power.mean_w)}{interval}, the peak {format_power(power.peak_w)} and the energy "
         f"{wording.number(power.energy_j / 3.6e6)} kWh.{idle} Measured at {LEVELS[power.measured_at]}, "
         f"with complete readings for {wording.percent(power.coverage)} of that time."
     )
@@ -88,7 +94,7 @@ def headroom_section(findings: Findings) -> Section:
         return Section("Headroom", [])
     caption = (
         f"From the nameplate down to what is usable at {headroom.place}. The sustained draw is the highest "
-        f"mean over {wording.duration(headroom.steady_window_s)}."
+        f"mean over {format_duration(headroom.steady_window_s)}."
     )
     return Section(
         "Headroom after derating",
@@ -107,7 +113,7 @@ def _walk_table(headroom: Headroom) -> Table:
         [
             Column("Step", [wording.capitalized(step.name) for step in headroom.walk], numeric=False),
             Column("Arithmetic", [step.rule for step in headroom.walk], numeric=False),
-            Column("Leaves, kW", [wording.kilowatts(step.capacity_w) for step in headroom.walk]),
+            Column("Leaves", [format_power(step.capacity_w) for step in headroom.walk]),
         ]
     )
 
@@ -128,11 +134,12 @@ def cost_section(findings: Findings) -> Section:
     total = (
         f"{wording.money(cost.per_year)} {cost.currency} a year ÷ "
         f"{wording.number(cost.useful_hours_per_year)} useful hours a year = "
-        f"{wording.money(cost.per_training_hour)} {cost.currency} per training hour."
+        f"{wording.money(cost.per_training_hour)} {cost.currency} per training hour. "
+        "A useful hour is one in which the system is busy and its work is kept."
     )
     caption = "Each bar moves one input across its range and holds the others still."
     if not all(entry.range_declared for entry in cost.sensitivity):
-        caption += " * The costs file gives no range for this input, so a default spread is shown."
+        caption += " A star marks an input with no declared range, which is moved by a default spread."
     tornado = [Chart(TornadoPlot(cost), caption)] if cost.sensitivity else []
     return Section(
         "Cost", [Paragraph(total), *tornado, _lines_table(cost), _inputs_table(cost), Bullets(cost.notes)]

@@ -47,10 +47,12 @@ def describe(findings: Findings, outline: Outline) -> Part:
     """Empty lists, tables and sections are left out."""
     sections = [write(findings) for write in outline]
     sections = [replace(section, blocks=list(filter(_has_content, section.blocks))) for section in sections]
+    count = len(findings.problems)
     return Part(
         title=findings.name,
         simulated=findings.simulated,
         conditions=_conditions(findings),
+        caution=f"{wording.counted(count, 'problem')} with the evidence" if count else "",
         recommendation=findings.recommendation.summary,
         figures=key_figures(findings),
         sections=[section for section in sections if section.blocks],
@@ -71,7 +73,7 @@ def _conditions(findings: Findings) -> str:
         rack = findings.racks[0]
         facts.append(COOLING.get(rack.cooling or "", ""))
         for count, noun in ((rack.nodes, "node"), (rack.gpus, "GPU")):
-            facts.append(f"{count} {noun}{'s' * (count > 1)}" if count else "")
+            facts.append(wording.counted(count, noun) if count else "")
     starts = [stage.start for stage in findings.stages if stage.start]
     if starts:
         facts.append(f"from {wording.utc(min(starts), '%Y-%m-%d %H:%M')}")

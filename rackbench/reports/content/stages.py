@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from rackbench.models.findings import Findings, StageFindings
+from rackbench.models.performance.results import Curve
 from rackbench.reports import wording
 from rackbench.reports.sections import Bullets, Column, Section, Table
 
@@ -18,34 +19,57 @@ def stages_section(findings: Findings) -> Section:
     chosen = findings.recommendation.stage
     table = Table(
         [
+            _curve_column(findings),
             *_load_columns(stages),
             *_work_columns(stages, findings.work_unit),
             _column("Hottest GPU, °C", [stage.hottest_gpu_c for stage in stages], "{:.0f}".format),
-            _column("Headroom, kW", [stage.headroom_w for stage in stages], wording.kilowatts),
+            _power_column("Headroom", [stage.headroom_w for stage in stages]),
             *_cost_columns(stages, findings.work_unit),
             Column("State", [_state(stage, chosen) for stage in stages], numeric=False),
         ],
         note=_note(findings),
         marked_row=numbers.index(chosen) if chosen in numbers else None,
     )
-    unsettled = [
-        f"{wording.stage_name(stage.load, stage.kind)}: {stage.settled_note}"
+    remarks = [
+        f"{wording.stage_name(stage.load, stage.kind)}: {remark}"
         for stage in stages
-        if stage.settled is False
+        for remark in (stage.note, stage.settled_note if stage.settled is False else None)
+        if remark
     ]
-    return Section("Stages", [table, Bullets(unsettled, "Stages that did not settle")])
+    return Section("Stages", [table, Bullets(remarks)])
 
 
 def _column(heading: str, values: list[T | None], write: Callable[[T], str], detail: bool = False) -> Column:
     return Column(heading, [wording.blank_or(value, write) for value in values], detail=detail)
 
 
+def _power_column(heading: str, values_w: list[float | None]) -> Column:
+    if all(abs(power_w or 0) < 2000 for power_w in values_w):
+        return _column(f"{heading}, W", values_w, "{:,.0f}".format)
+    return _column(f"{heading}, kW", values_w, lambda power_w: f"{power_w / 1000:,.1f}")
+
+
+def curve_name(curve: Curve) -> str:
+    return curve.job + wording.blank_or(curve.nodes, lambda nodes: f" on {wording.counted(nodes, 'node')}")
+
+
+def _curve_column(findings: Findings) -> Column:
+    """Empty, and so left out, unless there are several curves to tell apart."""
+    curves = findings.curves if len(findings.curves) > 1 else []
+    names = {number: curve_name(curve) for curve in curves for number in curve.stages}
+    return Column("Job", [names.get(stage.number, "") for stage in findings.stages], numeric=False)
+
+
 def _load_columns(stages: list[StageFindings]) -> list[Column]:
     return [
-        Column("Load", [wording.stage_name(stage.load, stage.kind) for stage in stages], numeric=False),
+        Column(
+            "Load" if any(stage.load for stage in stages) else "Stage",
+            [wording.stage_name(stage.load, stage.kind) for stage in stages],
+            numeric=False,
+        ),
         _column("Load achieved", [s.achieved_load for s in stages], wording.whole_percent, detail=True),
         _column("GPU cap, W", [s.cap_w for s in stages], "{:,.0f}".format, detail=True),
-        _column("Power, kW", [s.power_w for s in stages], wording.kilowatts),
+        _power_column("Power", [s.power_w for s in stages]),
     ]
 
 
@@ -89,4 +113,5 @@ def _state(stage: StageFindings, chosen: int | None) -> str:
 
 def _note(findings: Findings) -> str:
     bound = " Headroom is an upper bound." if findings.headroom and findings.headroom.upper_bound else ""
-    return f"Load is the target, as a share of full power.{bound}"
+    ramped = any(stage.load for stage in findings.stages)
+    return f"{'Load is the target, as a share of full power.' if ramped else ''}{bound}".strip()
