@@ -1,0 +1,92 @@
+"""The way back: what a run found and what it set, on disk before each change."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+from pydantic import BaseModel, Field, ValidationError
+
+from rackbench.core.errors import InputError, RackbenchError
+from rackbench.core.run.manifest import write_durably
+
+JOURNAL = "journal.json"
+
+
+class Setting(BaseModel):
+    control: str
+    host: str
+    key: str
+    label: str  # for people: "the power cap of rack1/node01/gpu0"
+    unit: str
+    found: float
+    ours: list[float] = []  # the value that we last saw, and the one that is on its way
+
+
+class Journal(BaseModel):
+    """Kept in the state folder and in the run. It exists only while a machine may be changed."""
+
+    token: str = Field(pattern=r"^[0-9a-f]{32}$")  # also marks the processes of our job
+    run: Path
+    secret_variables: list[str] = []  # names, never values
+    settings: list[Setting] = []
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from None
+        except ValidationError as error:
+            raise InputError(f"{path}: not a journal ({error.errors()[0]['msg']})") from None
+
+    def save(self) -> None:
+        for path in self._paths():
+            try:
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                write_durably(path, self.model_dump_json(indent=2).encode())
+            except OSError as error:
+                raise RackbenchError(f"cannot write the way back to {path}: {error.strerror}") from None
+
+    def close(self) -> None:
+        """Keep only what is still changed. A stale journal is harmless: restoring twice changes nothing."""
+        if self.settings:
+            with suppress(RackbenchError):
+                self.save()
+            return
+        for path in self._paths():
+            with suppress(OSError):
+                path.unlink()
+
+    def _paths(self) -> list[Path]:
+        return [state_folder() / f"{self.token}.json", self.run / JOURNAL]
+
+
+def state_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "rackbench"
+
+
+def open_journals() -> list[Journal]:
+    return [Journal.load(path) for path in sorted(state_folder().glob("*.json"))]
+
+
+@contextmanager
+def holding(hosts: list[str]) -> Iterator[None]:
+    """Keep this user's other runs and restores off these hosts. The locks end with the process."""
+    import fcntl  # here, since the demo must run where there is no such module
+
+    with ExitStack() as locks:
+        for host in dict.fromkeys(hosts):
+            path = state_folder() / f"{quote(host, safe='')}.lock"
+            try:
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                fcntl.flock(locks.enter_context(path.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(
+                    f"another rackbench is working on {host}; stop it or let it finish"
+                ) from None
+            except OSError as error:
+                raise InputError(f"{path}: {error.strerror}") from None
+        yield

@@ -1,0 +1,161 @@
+"""Watches the interlocks while the stages run, and leaves the machines as they were found."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from rackbench.benchmark.changes import Changes, ShellFor
+from rackbench.benchmark.controls import nvidia_smi
+from rackbench.benchmark.stages import Bench, Stages
+from rackbench.benchmark.waiting import Brake, Stop, StoppedError, name_some, on_each_host
+from rackbench.collectors.poller import Poller
+from rackbench.core.errors import InputError, RackbenchError
+from rackbench.core.units import format_duration
+
+GUARDS_READY_WITHIN_S = 300.0
+JOB_SILENT_AFTER_S = 900.0  # long enough to load a model or write a checkpoint
+LOAD_GONE_WITHIN_S = 30.0
+LONGEST_TICK_S = 1.0
+
+
+class Progress(NamedTuple):
+    activity: str
+    elapsed_s: float
+    rack_power_w: float
+    hottest_gpu_c: float
+
+
+class Outcome(NamedTuple):
+    stages: int
+    stop: Stop | None
+    unrestored: list[str]
+
+    @property
+    def exit_status(self) -> int:
+        if self.unrestored or (self.stop and self.stop.kind == "failure"):
+            return RackbenchError.exit_status
+        return 1 if self.stop else 0
+
+
+class Runner:
+    def __init__(self, bench: Bench, changes: Changes, shell_for: ShellFor) -> None:
+        self._bench, self._changes, self._shell_for = bench, changes, shell_for
+        self._stages = Stages(bench)
+        self._tick_s = min(bench.interlocks.shortest_interval_s / 2, LONGEST_TICK_S)
+        self._job_reports, self._job_heard_s = 0, bench.clock.now_s()
+
+    @property
+    def left_a_trace(self) -> bool:
+        """Whether the run holds a stage, or the way back for a machine that is still changed."""
+        return bool(self._stages.finished or self._changes.journal.settings)
+
+    async def await_guards(self, poller: Poller) -> None:
+        """Refuses to go on without fresh, complete readings inside their limits."""
+        clock = self._bench.clock
+        start_s = tried_s = clock.now_s()
+        while stop := self._bench.interlocks.check(clock.now_s()):
+            if not all(source.tried for source in poller.sources):
+                tried_s = clock.now_s()
+            second_chance_over = clock.now_s() - tried_s > 3 * self._bench.interlocks.power_interval_s
+            if stop.kind == "limit" or second_chance_over or clock.now_s() - start_s > GUARDS_READY_WITHIN_S:
+                failures = [f"{each.source.url}: {each.failure}" for each in poller.sources if each.failure]
+                causes = f" ({name_some(failures)})" if failures else ""
+                raise InputError(f"Nothing was changed. The ramp cannot start: {stop.reason}{causes}")
+            if self._bench.brake.stop:
+                raise RackbenchError(f"Nothing was changed: {self._bench.brake.stop.reason}")
+            await clock.sleep(self._tick_s)
+
+    async def run(self, show: Callable[[Progress], None]) -> Outcome:
+        bench, start_s = self._bench, self._bench.clock.now_s()
+        driver = bench.clock.spawn(self._drive())
+        try:
+            while not (driver.done() or self._must_stop()):
+                power_w, hottest_c = (
+                    bench.interlocks.rack_power_w(),
+                    max(bench.interlocks.gpu_temperatures_c()),
+                )
+                show(Progress(self._stages.activity, bench.clock.now_s() - start_s, power_w, hottest_c))
+                await bench.clock.sleep(self._tick_s)
+        except Exception as error:
+            bench.brake.pull(_failure(error))
+        finally:
+            if not driver.done():
+                bench.brake.pull(Stop("failure", "canceled"))
+            stop = bench.brake.stop
+            unrestored = await self._wind_down(driver, stop)
+        return Outcome(len(self._stages.finished), stop, unrestored)
+
+    async def _drive(self) -> None:
+        try:
+            await self._stages.run()
+        except StoppedError:
+            pass
+        except Exception as error:  # whatever went wrong, the user must learn what is still changed
+            self._bench.brake.pull(_failure(error))
+
+    def _must_stop(self) -> bool:
+        bench = self._bench
+        if stop := bench.interlocks.check(bench.clock.now_s()) or self._check_job():
+            bench.brake.pull(stop)
+        bench.recorder.raise_if_failed()
+        return bench.brake.stop is not None
+
+    def _check_job(self) -> Stop | None:
+        bench, now_s = self._bench, self._bench.clock.now_s()
+        if not self._stages.job_expected or bench.readings.job_reports != self._job_reports:
+            self._job_reports, self._job_heard_s = bench.readings.job_reports, now_s
+        if self._stages.job_expected and bench.workload and not bench.workload.running:
+            return Stop("failure", f"the job ended before the ramp did; its output is in {bench.job_log}")
+        if now_s - self._job_heard_s > JOB_SILENT_AFTER_S:
+            return Stop(
+                "failure", f"no progress line in {bench.job_log} for {format_duration(JOB_SILENT_AFTER_S)}"
+            )
+        return None
+
+    async def _wind_down(self, driver: asyncio.Task[None], stop: Stop | None) -> list[str]:
+        """The load goes first: putting the caps back under load would be the largest step of the run."""
+        bench = self._bench
+        if stop:
+            self._stages.end(stop.reason)
+            self._stages.note(f"the ramp stopped early: {stop.reason}")
+        problems = await self._end_job()
+        while not driver.done():  # a command under way must land before its undoing
+            await bench.clock.sleep(self._tick_s)
+        problems = problems or await self._end_job()  # it may have been starting
+        hosts = {setting.host for setting in self._changes.journal.settings}
+        over_limit = stop is not None and stop.kind == "limit"
+        if bench.workload:
+            loaded = hosts if problems else await self._hosts_still_loaded(hosts)
+        else:
+            loaded = hosts if over_limit else set()
+        if loaded and over_limit:
+            with suppress(RackbenchError):  # the caps are named below either way
+                await bench.caps.set(bench.caps.lowest_w, Brake())
+        return problems + await self._changes.restore(except_hosts=loaded)
+
+    async def _end_job(self) -> list[str]:
+        try:
+            if self._bench.workload:
+                await self._bench.workload.stop()
+        except RackbenchError as error:
+            return [str(error)]
+        return []
+
+    async def _hosts_still_loaded(self, hosts: set[str]) -> set[str]:
+        """Ranks on other nodes may outlive their launcher. A silent host is left to the restore."""
+        clock = self._bench.clock
+        deadline_s = clock.now_s() + LOAD_GONE_WITHIN_S
+        while self._stages.job_expected:
+            processes, _ = await on_each_host(
+                clock, hosts, lambda host: nvidia_smi.read_processes(self._shell_for(host))
+            )
+            hosts = {host for host in processes if processes[host]}
+            if not hosts or clock.now_s() > deadline_s:
+                return hosts
+            await clock.sleep(LONGEST_TICK_S)
+        return set()
+
+
+def _failure(error: Exception) -> Stop:
+    return Stop("failure", str(error) if isinstance(error, RackbenchError) else repr(error))

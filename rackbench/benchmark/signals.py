@@ -1,0 +1,21 @@
+"""Keeps signals from ending or suspending the process while a machine is changed."""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def diverting_signals(hear: Callable[[str], None]) -> Iterator[None]:
+    """Ctrl-Z is among them, since it would suspend the guards and not the load. `nohup` is respected."""
+    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGTSTP]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    earlier = {
+        number: signal.signal(number, lambda heard, _: hear(signal.Signals(heard).name)) for number in numbers
+    }
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -1,0 +1,71 @@
+"""Runs commands on this machine or over SSH."""
+
+import asyncio
+import os
+import shlex
+import socket
+from collections.abc import Collection, Mapping, Sequence
+from subprocess import DEVNULL, PIPE
+
+from rackbench.core.errors import SourceError
+from rackbench.core.shell import Completed, Shell
+
+SSH_FAILED = 255
+
+
+def child_environment(secret_variables: Collection[str]) -> dict[str, str]:
+    """Our environment without our own variables and those that hold devices' credentials."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("RACKBENCH_") and name not in secret_variables
+    }
+
+
+class LocalShell:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+
+    async def run(self, command: Sequence[str], timeout_s: float) -> Completed:
+        try:
+            # Its own session, so that Ctrl-C cannot cut a change, or its undoing, in half.
+            process = await asyncio.create_subprocess_exec(
+                *command,
+                stdin=DEVNULL,
+                stdout=PIPE,
+                stderr=PIPE,
+                env=self._environment,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise SourceError(f"cannot run {command[0]}: {error.strerror}") from None
+        try:
+            async with asyncio.timeout(timeout_s):
+                stdout, stderr = await process.communicate()
+                status = await process.wait()
+        except TimeoutError:
+            raise SourceError(f"{command[0]} did not finish within {timeout_s:g} s") from None
+        finally:
+            if process.returncode is None:
+                process.kill()
+        return Completed(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+
+
+class SshShell:
+    """Users, keys and jump hosts come from the user's SSH configuration. It never prompts."""
+
+    def __init__(self, hostname: str, local: Shell) -> None:
+        self._hostname = hostname
+        self._local = local
+
+    async def run(self, command: Sequence[str], timeout_s: float) -> Completed:
+        options = ["-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]
+        done = await self._local.run(["ssh", *options, "--", self._hostname, shlex.join(command)], timeout_s)
+        if done.exit_status == SSH_FAILED:
+            raise SourceError(f"ssh failed: {done.stderr.strip() or done.stdout.strip()}")
+        return done
+
+
+def shell_for(hostname: str, environment: Mapping[str, str]) -> Shell:
+    local, here = LocalShell(environment), socket.gethostname()
+    return local if hostname in ("localhost", here, here.partition(".")[0]) else SshShell(hostname, local)
