@@ -44,7 +44,10 @@ class Client:
 
     async def fit_request_size(self, existing_oids: Sequence[str]) -> None:
         """Halve the requests until the device answers them: a small agent refuses a large one whole."""
-        while self._oids_per_request > 1 and not await self.get(existing_oids[: self._oids_per_request]):
+        while (size := self._oids_per_request) > 1:
+            answered = await self.get(existing_oids)
+            if all(answered.keys() & existing_oids[n : n + size] for n in range(0, len(existing_oids), size)):
+                return
             self._oids_per_request //= 2
 
     async def walk(self, oid: str) -> dict[str, Value]:
