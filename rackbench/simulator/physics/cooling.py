@@ -82,7 +82,9 @@ class ColdPlates(Cooling):
 
     def _carry_heat(self, other_w: Array) -> Array:
         plate_w_per_k = self._PLATE_W_PER_K * max(self._pump, self._STILL_FLOW) ** 0.8
-        to_water_w = plate_w_per_k * self._contact * (self.sink_c - (self.supply_c + self.return_c) / 2)
+        to_water_w: Array = (
+            plate_w_per_k * self._contact * (self.sink_c - (self.supply_c + self.return_c) / 2)
+        )
         to_air_w = self._TO_AIR_W_PER_K * (self.sink_c - self.inlet_c)
         host_to_water_w = other_w * (self._HOST_SHARE_TO_WATER * self._pump)
         self._warm_air(to_air_w.sum(axis=1) + other_w - host_to_water_w)

@@ -1,6 +1,7 @@
 """H100-like GPUs: power against clock, and the governor that holds the power and temperature limits."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rackbench.simulator.physics.arrays import Array
 
@@ -30,7 +31,7 @@ class Gpus:
         self.temp_c: Array = np.full(shape, float(temp_c))
         self.power_w: Array = np.zeros(shape)
         self.clock_mhz: Array = np.full(shape, MIN_CLOCK_MHZ)
-        self.reasons = np.full(shape, IDLE)
+        self.reasons: NDArray[np.int64] = np.full(shape, IDLE)
 
     def idle(self, sink_c: Array) -> None:
         self.clock_mhz = np.full_like(sink_c, MIN_CLOCK_MHZ)

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rackbench.simulator.physics.arrays import TICK_S, Array, settle_share
+
+Truth = Callable[[], Array | float]
 
 
 class Sensors:
@@ -16,9 +17,7 @@ class Sensors:
         self._all: list[Sensor] = []
         self._ticks = 0
 
-    def add(
-        self, truth: Callable[[], ArrayLike], *, lag_s: float, refresh_s: float, noise: float, step: float
-    ) -> "Sensor":
+    def add(self, truth: Truth, *, lag_s: float, refresh_s: float, noise: float, step: float) -> "Sensor":
         """`noise` is a standard deviation, and `step` the resolution, both in the unit of the reading."""
         self._all.append(Sensor(truth, lag_s, refresh_s, noise, step))
         return self._all[-1]
@@ -30,9 +29,7 @@ class Sensors:
 
 
 class Sensor:
-    def __init__(
-        self, truth: Callable[[], ArrayLike], lag_s: float, refresh_s: float, noise: float, step: float
-    ) -> None:
+    def __init__(self, truth: Truth, lag_s: float, refresh_s: float, noise: float, step: float) -> None:
         self._truth, self._noise, self._step = truth, noise, step
         self._settle_share, self._refresh_ticks = settle_share(lag_s), round(refresh_s / TICK_S)
         self._felt: Array = np.array(truth(), dtype=float)

@@ -47,7 +47,7 @@ class Meter:
 
 def apc_mib(meter: Meter) -> Mib:
     """The rPDU2 tables of PowerNet-MIB."""
-    rows = {
+    rows: Mib = {
         "2.1.1.1": integer(1),
         "2.1.2.1": integer(1),
         "2.1.3.1": text(meter.name),
@@ -80,7 +80,7 @@ def apc_mib(meter: Meter) -> Mib:
 def raritan_mib(meter: Meter) -> Mib:
     """PDU2-MIB, whose sensors are indexed by PDU, inlet, pole and sensor type."""
     current, voltage, power, apparent_power, energy, voltage_to_neutral = 1, 4, 5, 6, 8, 25
-    rows: dict[str, bytes | Callable[[], bytes]] = {
+    rows: Mib = {
         "3.1.0": integer(1),
         "3.2.1.1.2.1": text("Raritan"),
         "3.2.1.1.3.1": text("Simulated PX"),

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from aiohttp import web
 
 from rackbench.simulator.physics.plant import Plant
@@ -14,7 +15,6 @@ _ROOT = "/redfish/v1"
 _SESSIONS = f"{_ROOT}/SessionService/Sessions"
 _CHASSIS = f"{_ROOT}/Chassis/1"
 _HEALTHY = {"Status": {"State": "Enabled", "Health": "OK"}}
-_MAX_SESSIONS = 8
 _FULL_FAN_RPM = 16_000
 
 
@@ -24,7 +24,7 @@ class BmcSensors:
     def __init__(self, plant: Plant) -> None:
         add, cooling, nodes = plant.sensors.add, plant.cooling, plant.design.nodes
         self.power = add(lambda: plant.power.node_w, lag_s=1.5, refresh_s=2, noise=15, step=1)
-        self.inlet = add(lambda: [cooling.inlet_c] * nodes, lag_s=10, refresh_s=5, noise=0.1, step=1)
+        self.inlet = add(lambda: np.full(nodes, cooling.inlet_c), lag_s=10, refresh_s=5, noise=0.1, step=1)
         self.exhaust = add(lambda: cooling.exhaust_c, lag_s=10, refresh_s=5, noise=0.1, step=1)
         self.fan = add(lambda: cooling.fan * _FULL_FAN_RPM, lag_s=1, refresh_s=5, noise=30, step=60)
 
@@ -52,7 +52,8 @@ class Bmc:
             return await self._log_in(request)
         if path != _ROOT and request.headers.get("X-Auth-Token") not in self._sessions.values():
             return _error(401, "NoValidSession")
-        if request.method == "DELETE" and self._sessions.pop(path, None):
+        if request.method == "DELETE" and path in self._sessions:
+            del self._sessions[path]
             return web.Response(status=204)
         if path not in self._resources:
             return _error(404, "ResourceMissingAtURI")
@@ -66,8 +67,6 @@ class Bmc:
                 return _error(401, "NoValidSession")
         except ValueError:
             return _error(400, "MalformedJSON")
-        if len(self._sessions) >= _MAX_SESSIONS:
-            return _error(503, "SessionLimitExceeded")
         name, token = secrets.token_hex(4), secrets.token_hex(16)
         path = f"{_SESSIONS}/{name}"
         self._sessions[path] = token

@@ -2,7 +2,7 @@
 
 import asyncio
 import bisect
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from rackbench.simulator.servers.serving import LOOPBACK, Awake
 
 Oid = tuple[int, ...]
-Mib = Mapping[str, bytes | Callable[[], bytes]]
+Mib = dict[str, bytes | Callable[[], bytes]]
 """Encoded values by dotted OID, fixed or read when asked for."""
 
 _INTEGER, _TEXT, _OID, _SEQUENCE, _GAUGE, _TIMETICKS = 0x02, 0x04, 0x06, 0x30, 0x42, 0x43
