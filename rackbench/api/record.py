@@ -58,9 +58,7 @@ async def _poll(
         while not stop.is_set() and (left_s := end_s - clock.now_s()) > 0:
             recorder.raise_if_failed()
             answering = sum(source.failure is None for source in poller.sources)
-            say(
-                f"Recording: {format_duration(left_s)} left, {answering} of {len(poller.sources)} sources answer"
-            )
+            say(f"{format_duration(left_s)} left; {answering} of {len(poller.sources)} sources answer")
             await clock.sleep(min(left_s, _LOOK_EVERY_S))
 
 

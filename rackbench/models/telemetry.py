@@ -13,6 +13,7 @@ from rackbench.core.tables import as_seconds
 Floats = NDArray[np.float64]
 
 GAP_INTERVALS = 3.5  # a silence longer than this many of a series' usual intervals is a gap
+SHORTEST_GAP_S = 10.0  # a BMC polled each second often stalls for several
 _HOUR_S = 3600
 _LONG_SILENCE_SLOTS = 1000
 
@@ -73,14 +74,15 @@ class Telemetry:
         for row in matrix:
             taken = np.flatnonzero(~np.isnan(row))
             if 1 < len(taken) < len(row):
-                silences_s = np.diff(self.times_s[taken])
-                bridged = np.where(
-                    silences_s <= GAP_INTERVALS * np.median(silences_s), row[taken[1:]], np.nan
-                )
-                values = row[taken]
-                row[taken[0] + 1 : taken[-1] + 1] = np.repeat(bridged, np.diff(taken))
-                row[taken] = values
+                self._bridge(row, taken)
         return matrix
+
+    def _bridge(self, row: Floats, taken: NDArray[np.intp]) -> None:
+        values, silences_s = row[taken], np.diff(self.times_s[taken])
+        usual_s = np.median(silences_s)
+        is_gap = silences_s > max(GAP_INTERVALS * usual_s, SHORTEST_GAP_S)
+        row[taken[0] + 1 : taken[-1] + 1] = np.repeat(np.where(is_gap, np.nan, values[1:]), np.diff(taken))
+        row[taken] = values
 
     def _rows(self, metric: str) -> pl.LazyFrame:
         chosen = self._series.filter(metric=metric).select("entity", "source").lazy()

@@ -1,0 +1,32 @@
+"""The first commands that a user types."""
+
+import subprocess
+import sys
+
+from rackbench.core.settings.costs import Costs
+from rackbench.core.settings.plan import Plan
+from rackbench.core.settings.site import Site
+from tests.support import rackbench
+
+
+def test_init_writes_files_that_load_and_hold_no_price(tmp_path):
+    rackbench("init", cwd=tmp_path)
+    assert Site.load(tmp_path / "site.toml").sources
+    assert Plan.load(tmp_path / "plan.toml").loads == [0.6, 0.75, 0.9, 1.0]
+    costs = Costs.load(tmp_path / "costs.toml")
+    assert (costs.capital, costs.recurring, costs.tariff.energy_per_kwh) == ([], [], None)
+
+
+def test_init_keeps_edited_files(tmp_path):
+    (tmp_path / "site.toml").write_text("mine")
+    rackbench("init", tmp_path)
+    rackbench("init", tmp_path, status=2)
+    assert (tmp_path / "site.toml").read_text() == "mine"
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "rackbench", "--help"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    loaded = {line.rpartition("|")[2].strip() for line in lines}
+    assert "click" in loaded
+    assert not loaded & {"numpy", "polars", "pyarrow", "pydantic", "altair", "aiohttp"}
