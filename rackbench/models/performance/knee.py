@@ -39,11 +39,6 @@ def find_curves(
     for stage in stages:
         if stage.kind != "idle":
             groups[stage.job, stage.nodes].append(by_number[stage.number])
-    if not groups:
-        raise NotEnoughEvidence(
-            "The recording has no loaded stage. Ramp the rack with `rackbench run`, "
-            "or mark each stage's start with a `job` `load` sample."
-        )
     if sum(map(len, groups.values())) > 1 and all(stage.throughput is None for stage in figures):
         raise NotEnoughEvidence(
             "No throughput was recorded in any stage. Have the job print its progress, "
@@ -76,7 +71,7 @@ def _judge(group: list[StageFigures], limit_between: LimitFinder) -> Knee:
 def _too_few(sweep: Sweep) -> Knee:
     return Knee(
         shape="too_few_stages",
-        summary=f"Too few stages to look for a knee: it takes throughput at {FEWEST_LOADS} or more set loads, "
+        summary=f"Too few stages to look for a knee: it takes throughput at {FEWEST_LOADS} set loads, "
         f"and this recording has {len(sweep.loads) or 'none'}. Ramp through more loads with `rackbench run`.",
     )
 

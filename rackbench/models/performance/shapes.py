@@ -39,7 +39,8 @@ class Hinge(NamedTuple):
         """How likely the hinge is to lie at each place."""
         likelihood = np.exp((self.fit.misfit - self.misfits) / (2 * noise_inflation))
         weights: Floats = (likelihood * _TAIL_PRIOR).sum(axis=(1, 2))
-        return weights / weights.sum()
+        weights /= weights.sum()
+        return weights
 
 
 class Line(NamedTuple):

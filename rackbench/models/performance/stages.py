@@ -16,6 +16,7 @@ from rackbench.models.topology import RackParts
 # The ramp moves on the moment that a stage passes. Judged again on slightly different readings against
 # the same limit, half of those stages would fail.
 _REVIEW_TOLERANCE_K = 1.5 * TOLERANCE_K
+_REVIEW_CUTS_S = (0, 5, 10)  # the last seconds may hold readings that the ramp never saw, or the next cap
 _UNJUDGED_LEAD_IN_SHARE = 0.1
 _LEAST_OWN_SHARE = 1 / 3
 _NO_TEMPERATURE = "Not judged: no GPU temperature was recorded in this stage."
@@ -108,7 +109,10 @@ class _Meter:
         # Offsets come out first, so that a hot GPU whose readings drop out does not look like cooling.
         usual_c = np.nanmedian(temperatures_c, axis=1, keepdims=True)
         mean_c = mean_of_taken(temperatures_c - usual_c) + usual_c.mean()
-        return judge_settling(self._telemetry.times_s[slots], mean_c, _REVIEW_TOLERANCE_K)
+        times_s = self._telemetry.times_s[slots]
+        earlier = (times_s < end_s - cut_s for cut_s in _REVIEW_CUTS_S)
+        verdicts = [judge_settling(times_s[kept], mean_c[kept], _REVIEW_TOLERANCE_K) for kept in earlier]
+        return max(verdicts, key=lambda verdict: verdict.settled)
 
 
 def _measured_from_s(stage: Stage, start_s: float, end_s: float, settling: Settling | None) -> float:

@@ -35,7 +35,10 @@ def sweep_of(stages: list[StageFigures]) -> Sweep:
 def lowest_load_near_peak(stages: list[StageFigures]) -> float:
     loads, group = _by_load(stages)
     means = np.bincount(group, _comparable_throughputs(stages)[0]) / np.bincount(group)
-    return float(loads[np.argmax(means >= NEAR_PEAK_SHARE * means.max())])
+    # The best stage on a plateau is the luckiest one, so the peak is the level of the plateau that it starts.
+    onward = means[np.argmax(means) :]
+    peak = onward[onward >= NEAR_PEAK_SHARE * onward[0]].mean()
+    return float(loads[np.argmax(means >= NEAR_PEAK_SHARE * peak)])
 
 
 def _by_load(stages: list[StageFigures]) -> tuple[Floats, list[int]]:

@@ -9,7 +9,7 @@ import numpy as np
 from rackbench.core.rows import Stage
 from rackbench.models.performance.results import Throttling
 from rackbench.models.performance.spans import span_of
-from rackbench.models.performance.throttle_signs import Gpu, Sign, Stretch
+from rackbench.models.performance.throttle_signs import Gpu, Mask, Sign, Stretch
 from rackbench.models.result import NotEnoughEvidence
 from rackbench.models.telemetry import Telemetry
 from rackbench.models.topology import RackParts
@@ -88,7 +88,7 @@ def _first_event(entity: str, signs: list[Sign]) -> _Event:
     return _Event(int(np.argmax(first.during)), entity, first)
 
 
-def _stages_in(throttled: np.ndarray, placed: StageSlots, telemetry: Telemetry) -> list[int]:
+def _stages_in(throttled: Mask, placed: StageSlots, telemetry: Telemetry) -> list[int]:
     numbers = []
     overhang = int(np.ceil(_STAGE_OVERHANG_S / telemetry.step_s))
     for stage, slots in placed:
