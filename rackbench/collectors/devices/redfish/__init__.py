@@ -1,0 +1,1 @@
+"""Power and temperatures from a Redfish service, found by following its links."""

@@ -1,0 +1,105 @@
+"""A gauge is one number that a service offers, whichever generation of resource holds it."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from rackbench.collectors.devices.redfish.tree import Node
+from rackbench.connections.redfish import Json, dig
+from rackbench.core.conversion import Conversion, conversion
+
+_NOT_READING = ("Absent", "Disabled", "UnavailableOffline", "Starting")
+_SENTINELS = (0xFFFF, 0x7FFFFFFF, 0xFFFFFFFF)
+_UNIT_OF_READING_TYPE = {"Power": "W", "Temperature": "Cel", "Rotational": "RPM"}  # per the Sensor schema
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+
+
+def words(name: str) -> str:
+    """`SystemBoardGPU2Temp` as `system board gpu 2 temp`, so that one pattern fits every spelling."""
+    return " ".join(_WORD.findall(name)).lower()
+
+
+def number(raw: Any) -> float:
+    """NaN for anything else. Metric reports, and some BMCs everywhere, send numbers as strings."""
+    try:
+        value = math.nan if isinstance(raw, bool) else float(raw)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+    return value if math.isfinite(value) else math.nan
+
+
+def is_stale(body: Json) -> bool:
+    return dig(body, "Oem", "Nvidia", "MetricValueStale") is True
+
+
+def is_reading(body: Json) -> bool:
+    return dig(body, "Status", "State") not in _NOT_READING and not is_stale(body)
+
+
+def plausible(value: float, metric: str) -> float:
+    """NaN for what BMCs send in place of a reading: 0 °C, -128 °C, 255 °C, all bits set."""
+    if metric.endswith("temp_c"):
+        return value if -40 < value < 127 and value != 0 else math.nan
+    if metric == "temp_margin_k":
+        return value
+    return value if value >= 0 and value not in _SENTINELS else math.nan
+
+
+@dataclass(frozen=True)
+class Gauge:
+    node: Node
+    field: str
+    unit: str
+    sensor_uri: str = ""  # gauges that share one show the same sensor
+
+    @cached_property
+    def label(self) -> str:
+        """What the BMC calls it."""
+        given = (self.node.text(key) for key in ("Name", "FanName"))
+        return next(filter(None, given), self.sensor_uri.rpartition("/")[2] or self.node.text("DeviceName"))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Some vendors put the meaning in the name, others in the id."""
+        given = (self.label, self.sensor_uri.rpartition("/")[2], self.node.text("DeviceName"))
+        return [words(name) for name in given if name]
+
+    def is_named(self, pattern: str) -> bool:
+        return any(re.fullmatch(pattern, name) for name in self.names)
+
+    def mentions(self, pattern: str) -> bool:
+        return self.is_named(rf".*\b({pattern})\b.*")
+
+    def conversion_to(self, metric: str) -> Conversion | None:
+        try:
+            return conversion(self.unit, metric)
+        except ValueError:
+            return None
+
+    def value(self, metric: str) -> float:
+        """As it stood at discovery; NaN if it gave no reading or measures something else."""
+        convert = self.conversion_to(metric)
+        if not (convert and is_reading(self.node.body)):
+            return math.nan
+        return plausible(convert.apply(number(self.node.body.get(self.field))), metric)
+
+    def has(self, metric: str) -> bool:
+        return not math.isnan(self.value(metric))
+
+
+def measuring(gauges: Iterable[Gauge], metric: str) -> list[Gauge]:
+    return [each for each in gauges if each.node and not each.node.absent and each.conversion_to(metric)]
+
+
+def excerpt(node: Node, unit: str, field: str = "Reading") -> Gauge:
+    """A sensor's reading as another resource quotes it. The schema of that resource fixes the unit."""
+    return Gauge(node, field, unit, node.text("DataSourceUri").rstrip("/") if field == "Reading" else "")
+
+
+def sensor(node: Node) -> Gauge:
+    # The unit outranks the type: XCC gives watts the type Current.
+    unit = node.text("ReadingUnits") or _UNIT_OF_READING_TYPE.get(node.text("ReadingType"), "")
+    return Gauge(node, "Reading", unit, node.link())

@@ -1,0 +1,54 @@
+"""Power supplies: `device/psu1` and up, in the order of their bays."""
+
+from typing import NamedTuple
+
+from rackbench.collectors.devices.redfish.chassis import Chassis
+from rackbench.collectors.devices.redfish.gauges import Gauge, excerpt, number
+from rackbench.collectors.devices.redfish.plan import Selection
+from rackbench.collectors.devices.redfish.tree import Node, Tree
+from rackbench.core.rows import DEVICE, Fact
+
+
+class Supply(NamedTuple):
+    node: Node
+    input: Gauge
+    output: Gauge
+
+
+async def find_supplies(tree: Tree, chassis: Chassis) -> list[Supply]:
+    if listed := chassis.power.entries("PowerSupplies"):
+        return [Supply(each, Gauge(each, "PowerInputWatts", "W"), _old_output(each)) for each in listed]
+    supplies = []
+    for node in await tree.members(await tree.follow(chassis.node, "PowerSubsystem"), "PowerSupplies"):
+        metrics = await tree.follow(node, "Metrics")
+        taken, given = metrics.child("InputPowerWatts"), metrics.child("OutputPowerWatts")
+        supplies.append(Supply(node, excerpt(taken, "W"), excerpt(given, "W")))
+    return supplies
+
+
+def _old_output(supply: Node) -> Gauge:
+    current = Gauge(supply, "PowerOutputWatts", "W")
+    return current if current.has("power_w") else Gauge(supply, "LastPowerOutputWatts", "W")
+
+
+def select_supplies(selection: Selection, supplies: list[Supply], total_w: float) -> None:
+    outputs_w = [each.output.value("power_w") for each in supplies if each.output.value("power_w") > 0]
+    # XCC gives the output of the whole server as that of each supply.
+    repeated = len(outputs_w) > 1 and len(set(outputs_w)) == 1 and sum(outputs_w) > 1.5 * total_w
+    for bay, supply in enumerate(supplies, 1):
+        if supply.node.absent:
+            continue
+        entity = f"{DEVICE}/psu{bay}"
+        selection.add(entity, "power_w", supply.input)
+        if not repeated:
+            selection.add(entity, "output_power_w", supply.output)
+        if (rating_w := number(supply.node.body.get("PowerCapacityWatts"))) > 0:
+            selection.facts.append(Fact(entity, "rated_power_w", rating_w))
+        selection.describe(
+            entity,
+            supply.node,
+            bmc_name="Name",
+            model="Model",
+            serial="SerialNumber",
+            firmware="FirmwareVersion",
+        )

@@ -1,0 +1,146 @@
+"""Walks a service during discovery, and remembers where each object can be read again."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rackbench.connections.redfish import Json, RedfishSession, ResourceError, dig, objects
+from rackbench.core.errors import SourceError
+
+MAX_RESOURCES = 5000
+_BUSY_WAITS_S = (0.5, 2.0)
+_MEMBERS_PER_REQUEST = 20  # a guess at how many inline members cost a BMC as much as one more request
+_IDENTITIES = ("DataSourceUri", "MetricProperty", "Name", "MemberId", "@odata.id")
+
+
+class Entry(NamedTuple):
+    """One object of a list, by a property that identifies it: lists change their order between polls."""
+
+    list_name: str
+    key: str | None  # None where only the position tells entries apart
+    value: str
+
+
+class Place(NamedTuple):
+    uri: str
+    steps: tuple[str | Entry, ...] = ()
+    cost: float = 1.0  # of fetching `uri`, in plain requests
+
+
+@dataclass(frozen=True)
+class Node:
+    """An object, and every place that gives it. A resource that is missing is an empty, false Node."""
+
+    body: Json
+    places: tuple[Place, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.body)
+
+    def text(self, *keys: str) -> str:
+        found = dig(self.body, *keys)
+        return found.strip() if isinstance(found, str) else ""
+
+    def link(self, *keys: str) -> str:
+        return self.text(*keys, "@odata.id").rstrip("/")
+
+    def links(self, *keys: str) -> list[str]:
+        return [Node(each).link() for each in objects(dig(self.body, *keys))]
+
+    @property
+    def id(self) -> str:
+        return self.text("Id") or self.link().rpartition("/")[2]
+
+    @property
+    def absent(self) -> bool:
+        return self.text("Status", "State") == "Absent"
+
+    def child(self, name: str) -> "Node":
+        found = self.body.get(name)
+        return self._below(name, found) if isinstance(found, dict) else Node({})
+
+    def entries(self, name: str) -> list["Node"]:
+        listed = objects(self.body.get(name))
+        key = next((key for key in _IDENTITIES if _tells_apart(listed, key)), None)
+        return [
+            self._below(Entry(name, key, each[key] if key else str(position)), each)
+            for position, each in enumerate(listed)
+        ]
+
+    def _below(self, step: str | Entry, body: Json) -> "Node":
+        return Node(body, tuple(place._replace(steps=(*place.steps, step)) for place in self.places))
+
+
+def _tells_apart(listed: list[Json], key: str) -> bool:
+    return len({each[key] for each in listed if isinstance(each.get(key), str)}) == len(listed)
+
+
+def natural_order(name: str) -> list[str]:
+    """Sorts Fan2 before Fan10."""
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name.lower())]
+
+
+class Tree:
+    """Fetches each resource once. One that cannot be read is empty, and is named in `failures`."""
+
+    def __init__(self, session: RedfishSession) -> None:
+        self.failures: list[ResourceError] = []
+        self._session = session
+        self._fetched: dict[str, Json] = {}
+
+    async def follow(self, node: Node, *keys: str) -> Node:
+        return await self._fetch(node.text(*keys, "@odata.id"))
+
+    async def members(self, node: Node, *keys: str) -> list[Node]:
+        """The members of a linked collection, in the natural order of their ids."""
+        collection = await self.follow(node, *keys)
+        listed = collection.entries("Members")
+        expanded = await self._expand(collection) if sum(not _is_inline(each) for each in listed) > 2 else {}
+        members = [
+            _weighed(each, len(listed))
+            if _is_inline(each)
+            else expanded.get(each.link()) or await self.follow(each)
+            for each in listed
+        ]
+        return sorted(filter(None, members), key=lambda member: natural_order(member.id))
+
+    async def _expand(self, collection: Node) -> dict[str, Node]:
+        if not (uri := self._session.expanded(collection.places[0].uri)):
+            return {}
+        try:
+            listed = Node(await self._session.get(uri), (Place(uri),)).entries("Members")
+        except ResourceError:  # offered, but not for this collection
+            return {}
+        return {
+            each.link(): Node(each.body, (Place(each.text("@odata.id")), *_weighed(each, len(listed)).places))
+            for each in listed
+            if _is_inline(each)
+        }
+
+    async def _fetch(self, uri: str) -> Node:
+        if uri and uri not in self._fetched:
+            if len(self._fetched) >= MAX_RESOURCES:
+                raise SourceError(f"links to more than the limit of {MAX_RESOURCES} resources")
+            self._fetched[uri] = await self._get_patiently(uri)
+        return Node(self._fetched.get(uri, {}), (Place(uri),))
+
+    async def _get_patiently(self, uri: str) -> Json:
+        waits_s = list(_BUSY_WAITS_S)
+        while True:
+            try:
+                return await self._session.get(uri)
+            except ResourceError as error:
+                if not (error.busy and waits_s):
+                    self.failures += [] if error.absent else [error]
+                    return {}
+            await asyncio.sleep(waits_s.pop(0))
+
+
+def _is_inline(member: Node) -> bool:
+    return "Id" in member.body or "Reading" in member.body
+
+
+def _weighed(member: Node, count: int) -> Node:
+    cost = 1 + count / _MEMBERS_PER_REQUEST
+    return Node(member.body, tuple(place._replace(cost=cost) for place in member.places))

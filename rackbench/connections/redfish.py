@@ -1,0 +1,177 @@
+"""One Redfish session with one service: login, logout, paging and `$expand`."""
+
+import asyncio
+import base64
+import json
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from yarl import URL
+
+from rackbench.connections.http import HttpDevice, Reply
+from rackbench.core.errors import LoginRefusedError, SourceError
+
+Json = dict[str, Any]
+
+ROOT = "/redfish/v1/"
+MAX_PAGES = 200
+_DEFAULT_SESSIONS = "/redfish/v1/SessionService/Sessions"
+_HEADERS = {"Accept": "application/json", "OData-Version": "4.0"}
+_NO_FREE_SESSION = re.compile(rb"SessionLimitExceeded|CreateLimitReached|RAC0218")
+
+
+class Credentials(NamedTuple):
+    user: str
+    password: str
+
+
+class ResourceError(SourceError):
+    """The service answered, but not with this resource. Others may still be readable."""
+
+    def __init__(self, uri: str, status: int) -> None:
+        super().__init__(f"{uri} answered {'no Redfish resource' if status == 200 else f'HTTP {status}'}")
+        self.absent = status in (404, 405, 410, 501)
+        self.busy = status in (429, 503)
+
+
+def dig(body: Any, *keys: str) -> Any:
+    """The nested property, or None where a step is missing or no object."""
+    for key in keys:
+        body = body.get(key) if isinstance(body, dict) else None
+    return body
+
+
+def objects(listed: Any) -> list[Json]:
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+
+
+class RedfishSession:
+    """Without credentials it reads anonymously. `variables` names where they come from, for messages."""
+
+    def __init__(self, device: HttpDevice, credentials: Credentials | None, variables: str) -> None:
+        self._device = device
+        self._credentials = credentials
+        self._variables = variables
+        self._sessions_uri = _DEFAULT_SESSIONS
+        self._session_uri: str | None = None
+        self._authorization: dict[str, str] = {}
+        self._token_has_worked = False  # if not, another login would not help
+        self._login: asyncio.Task[None] | None = None
+        self._refusal: str | None = None
+        self._expand_query: str | None = None
+
+    async def open(self) -> Json:
+        """Log in, and give the service root."""
+        reply = await self._device.request("GET", URL(ROOT), _HEADERS)
+        if reply.status not in (401, 403):  # the standard leaves the root open; not every BMC does
+            sessions = dig(_parse(ROOT, reply), "Links", "Sessions", "@odata.id")
+            self._sessions_uri = sessions if isinstance(sessions, str) else _DEFAULT_SESSIONS
+        root = await self.get(ROOT)
+        offer = dig(root, "ProtocolFeaturesSupported", "ExpandQuery")
+        self._expand_query = "." if dig(offer, "NoLinks") else "*" if dig(offer, "ExpandAll") else None
+        return root
+
+    def expanded(self, collection_uri: str) -> str | None:
+        """The address that gives a collection with its members inline, if the service offers one."""
+        return self._expand_query and f"{collection_uri}?$expand={self._expand_query}"
+
+    async def get(self, uri: str) -> Json:
+        """A resource. A collection comes with the members of all its pages, each once."""
+        page = body = await self._page(uri)
+        seen = {uri}
+        while isinstance(link := page.get("Members@odata.nextLink"), str) and link and link not in seen:
+            seen.add(link)
+            if len(seen) > MAX_PAGES:
+                raise SourceError(f"{uri} has more than the limit of {MAX_PAGES} pages")
+            page = await self._page(link)
+            members = objects(body.get("Members")) + objects(page.get("Members"))
+            by_id: dict[str, Json] = {}
+            for member in members:
+                by_id.setdefault(str(member.get("@odata.id")), member)
+            body["Members"] = list(by_id.values())
+        return body
+
+    async def close(self) -> None:
+        try:
+            with suppress(SourceError):
+                await self._finish_login()
+            # If the service is out of reach the token is kept, and the next `open` takes no second slot.
+            with suppress(SourceError):
+                await self._log_out()
+        finally:
+            await self._device.close()
+
+    async def _page(self, uri: str) -> Json:
+        await self._ensure_login()
+        reply = await self._send("GET", uri)
+        if reply.status == 401 and "X-Auth-Token" not in self._authorization:
+            raise self._refused(reply)
+        if reply.status == 401 and self._token_has_worked:
+            await self._log_out()
+            await self._ensure_login()
+            reply = await self._send("GET", uri)
+        self._token_has_worked |= reply.status == 200 and uri != ROOT
+        return _parse(uri, reply)
+
+    async def _send(self, method: str, uri: str, body: Json | None = None) -> Reply:
+        return await self._device.request(method, URL(uri), _HEADERS | self._authorization, body)
+
+    async def _ensure_login(self) -> None:
+        if self._refusal:
+            raise LoginRefusedError(self._refusal)
+        if self._credentials and not self._authorization and not self._login:
+            self._login = asyncio.create_task(self._log_in(self._credentials))
+        await self._finish_login()
+
+    async def _finish_login(self) -> None:
+        """A login outlives a canceled poll, or its session could not be closed nor its refusal heeded."""
+        if login := self._login:
+            try:
+                await asyncio.shield(login)
+            finally:
+                self._login = None if login.done() else login
+
+    async def _log_in(self, credentials: Credentials) -> None:
+        body = {"UserName": credentials.user, "Password": credentials.password}
+        reply = await self._send("POST", self._sessions_uri, body)
+        if token := reply.headers.get("X-Auth-Token"):
+            self._authorization = {"X-Auth-Token": token}
+            self._session_uri, self._token_has_worked = _session_uri(reply), False
+        elif _NO_FREE_SESSION.search(reply.body):
+            raise SourceError("has no free session; close another tool's session or wait until one expires")
+        elif reply.status in (400, 401, 403):  # iLO answers a wrong password with 400
+            raise self._refused(reply)
+        elif reply.status in (200, 201, 204, 404, 405, 501):  # it keeps no sessions
+            basic = base64.b64encode(":".join(credentials).encode()).decode()
+            self._authorization = {"Authorization": f"Basic {basic}"}
+        else:
+            raise SourceError(f"answered the login with HTTP {reply.status}")
+
+    async def _log_out(self) -> None:
+        if self._session_uri:
+            await self._send("DELETE", self._session_uri)
+        self._session_uri, self._authorization = None, {}
+
+    def _refused(self, reply: Reply) -> LoginRefusedError:
+        self._refusal = (
+            f"refused the login (HTTP {reply.status}); check {self._variables}"
+            if self._credentials
+            else f"needs a login; set {self._variables}"
+        )
+        return LoginRefusedError(self._refusal)
+
+
+def _parse(uri: str, reply: Reply) -> Json:
+    with suppress(ValueError):
+        if reply.status == 200 and isinstance(body := json.loads(reply.body), dict):
+            return body
+    raise ResourceError(uri, reply.status)
+
+
+def _session_uri(reply: Reply) -> str | None:
+    # Only the path: a BMC behind a tunnel or an alias puts its own host name in Location.
+    with suppress(ValueError, ResourceError):
+        link = reply.headers.get("Location") or _parse("", reply._replace(status=200)).get("@odata.id")
+        return URL(link).path if isinstance(link, str) else None
+    return None
