@@ -67,7 +67,7 @@ class Progress:
             return False
         key = (step.time_s, step.work) if step.number is None else step.number
         # A number that returns later is work done again, as after a restart from a checkpoint.
-        if key in self._seen and step.time_s - self._seen[key] <= MAX_SKEW_S:
+        if key in self._seen and abs(step.time_s - self._seen[key]) <= MAX_SKEW_S:
             self._note("Some steps are printed more than once, and were counted once.")
             return True
         self._seen[key] = step.time_s
@@ -83,7 +83,7 @@ class Progress:
             self._unsampled_work, self._unsampled_steps, self._far_behind = 0.0, 0, 0
             return []
         gap_s = step.time_s - self._latest_s
-        if step.time_s < self._first_s or gap_s < -MAX_SKEW_S:
+        if step.time_s < self._first_s:
             return []
         self._unsampled_work += step.work
         self._unsampled_steps += 1
@@ -99,9 +99,10 @@ class Progress:
 
     def _clock_jumped(self, gap_s: float) -> bool:
         self._far_behind = self._far_behind + 1 if gap_s < -MAX_SKEW_S else 0
-        if self._far_behind or gap_s > LONGEST_STALL_S:
+        jumped = self._far_behind >= _LINES_TO_TRUST_AN_EARLIER_CLOCK or gap_s > LONGEST_STALL_S
+        if jumped:
             self._note("The times in the log jump, and the work around the jump was left out.")
-        return self._far_behind >= _LINES_TO_TRUST_AN_EARLIER_CLOCK or gap_s > LONGEST_STALL_S
+        return jumped
 
     def _watch_for_bursts(self, gap_s: float) -> None:
         """Ranks that print the same step without a label give many short gaps, and several long ones."""

@@ -1,4 +1,4 @@
-"""What DCGM's fields mean. Units go by the field's name: HELP lines are the site's own text, and often wrong."""
+"""What DCGM's fields mean. Units go by the name: HELP is the site's own text, and often wrong."""
 
 import math
 from typing import NamedTuple
@@ -26,7 +26,7 @@ _UNITS = {
     "temp_margin_k": {"GPU_TEMP_LIMIT": "K", "GPU_TEMP_MARGIN_CELSIUS": "K"},
     "slowdown_temp_c": {"SLOWDOWN_TEMP": "C", "GPU_TEMP_SLOWDOWN_CELSIUS": "C"},
     "sm_clock_mhz": {"SM_CLOCK": "MHz", "SM_CLOCK_HERTZ": "Hz"},
-    "memory_clock_mhz": {"MEM_CLOCK": "MHz", "MEM_CLOCK_HERTZ": "Hz"},
+    "memory_clock_mhz": {"MEM_CLOCK": "MHz", "MEMORY_CLOCK_HERTZ": "Hz"},
     "utilization_pct": {"GPU_UTIL": "%", "GPU_UTIL_RATIO": "%"},
     "clock_event_reasons": {"CLOCKS_EVENT_REASONS": "", "CLOCK_THROTTLE_REASONS": ""},
     "power_throttle_s_total": {

@@ -55,6 +55,8 @@ class GpuPage:
 
 def read_page(text: str) -> Observation | None:
     """A saved page, or None if the text is no page of dcgm-exporter."""
+    if "DCGM_FI_" not in text:  # spares a long job log from being parsed as a page
+        return None
     lines = text.encode().split(b"\n")
     try:
         page = GpuPage(lines)

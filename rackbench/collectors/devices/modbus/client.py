@@ -47,7 +47,7 @@ class RegisterClient:
             raise kind(f"{_EXCEPTIONS.get(code, 'it refuses')} (Modbus exception {code})")
         if len(reply.registers) != count:
             raise SourceError(f"answers with {len(reply.registers)} registers when asked for {count}")
-        return reply.registers
+        return list(reply.registers)
 
     def close(self) -> None:
         client, self._client = self._client, None

@@ -72,7 +72,7 @@ class ModbusCollector:
 
 
 def _blocks(points: Sequence[Point]) -> list[Block]:
-    """Only neighbors share a request: a device may refuse a register outside the map, or clear it on reading."""
+    """Only neighbors share a request: a device may refuse other registers, or clear them on reading."""
     blocks: list[Block] = []
     for point in sorted(points, key=lambda point: (point.table, point.address)):
         if blocks and _can_join(blocks[-1], point):
