@@ -71,7 +71,7 @@ class Interlocks:
     def _current_guards(self, entity: str) -> list[Guard]:
         """Every phase of a feed that reports phases, else the feed's own current."""
         feed = self._feeds[entity]
-        pattern = re.compile(re.escape(entity) + r"((?:/(?:unit|inlet)\d+)?)(/L[123])?")
+        pattern = re.compile(re.escape(entity) + r"((?:/(?:unit|inlet)\d+)*)(/L[123])?")
         currents = [each.entity for each in self._readings.latest if each.metric == "current_a"]
         heard = [match for each in currents if (match := pattern.fullmatch(each))]
         places = {match[0] for match in heard} or {entity}

@@ -48,6 +48,7 @@ class LocalShell:
         finally:
             if process.returncode is None:
                 process.kill()
+                await process.wait()
         return Completed(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
 

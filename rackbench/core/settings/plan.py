@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, StrictFloat, field_validator, model_validator
 
 from rackbench.core.settings.base import Seconds, Settings
 from rackbench.core.settings.sources import RelativePath
@@ -40,7 +40,7 @@ class Work(Settings):
 
 class Plan(Settings):
     name: str = "ramp"
-    loads: list[float] = Field(default=[0.60, 0.75, 0.90, 1.00], min_length=1, max_length=100)
+    loads: list[StrictFloat] = Field(default=[0.60, 0.75, 0.90, 1.00], min_length=1, max_length=100)
     hold: Hold = Hold()
     sustain_s: Seconds | None = Field(default=None, alias="sustain")
     control: Literal["nvidia-smi"] = "nvidia-smi"
