@@ -35,4 +35,4 @@ def render_html(findings: Sequence[Findings]) -> str:
 
 def _prose(text: str) -> Markup:
     """Messages put the commands and keys that they name in backticks."""
-    return Markup(re.sub(r"`([a-z_ -]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([a-z_ -]+)`", r"<code>\1</code>", str(escape(text))))

@@ -5,9 +5,12 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TypeVar
 
+from rackbench.core.units import format_power
 from rackbench.models.result import Interval
 
 T = TypeVar("T")
+
+KILOWATTS_FROM_W = 2000
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -32,6 +35,19 @@ def whole_percent(share: float) -> str:
     return f"{share:.0%}"
 
 
+def kilowatts(power_w: float) -> str:
+    return f"{power_w / 1000:,.1f}"
+
+
+def quantity(value: float, unit: str) -> str:
+    """An input of the cost model."""
+    if unit == "share":
+        return percent(value)
+    if unit == "W":
+        return format_power(value)
+    return as_given(value) if unit in ("", "ratio") else f"{as_given(value)} {unit}"
+
+
 def money(amount: float) -> str:
     return number(amount, digits=3) if abs(amount) < 1 or abs(amount) >= 1000 else f"{amount:,.2f}"
 
@@ -42,6 +58,13 @@ def utc(time: datetime, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 def span(interval: Interval, write: Callable[[float], str]) -> str:
     return f"{write(interval[0])} to {write(interval[1])}"
+
+
+def power_span(interval_w: Interval) -> str:
+    """Both ends in one unit."""
+    if max(map(abs, interval_w)) < KILOWATTS_FROM_W:
+        return f"{span(interval_w, '{:,.0f}'.format)} W"
+    return f"{span(interval_w, kilowatts)} kW"
 
 
 def blank_or(value: T | None, write: Callable[[T], str]) -> str:
@@ -58,7 +81,7 @@ def capitalized(text: str) -> str:
 
 def stage_name(load: float | None, kind: str) -> str:
     if load is None:
-        return capitalized(kind)
+        return "Measured window" if kind == "window" else capitalized(kind)
     return percent(load) if load else "Idle"
 
 

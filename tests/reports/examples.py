@@ -151,7 +151,9 @@ def ramp(text="", **changes):
 
 
 def nothing_found():
-    missing = {key: f"No {key} readings; add a source." for key in ("knee", "throttling", "headroom", "cost")}
+    missing = {
+        key: f"No {key} readings; try `rackbench run`." for key in ("knee", "throttling", "headroom", "cost")
+    }
     return ramp(
         **dict.fromkeys([*missing, "power", "timeline"]),
         **{key: [] for key in ("stages", "curves", "racks", "problems")},

@@ -53,7 +53,7 @@ def _walk_rows(headroom: Headroom) -> Rows:
 
 def draw_tornado(cost: Cost, datasets: Datasets) -> alt.LayerChart:
     x = {
-        "scale": alt.Scale(zero=False, padding=110, nice=False),
+        "scale": alt.Scale(zero=False, padding=130, nice=False),
         "axis": alt.Axis(title=f"{cost.currency} per training hour", tickCount=8),
     }
     ends = datasets.chart([row for entry in cost.sensitivity for row in _ends(entry, cost)])
@@ -74,16 +74,15 @@ def draw_tornado(cost: Cost, datasets: Datasets) -> alt.LayerChart:
 
 
 def _ends(entry: Sensitivity, cost: Cost) -> Rows:
-    unit = f" ({entry.unit})" if entry.unit else ""
     rising = entry.cost_at_low <= entry.cost_at_high
     return [
         {
-            "label": f"{wording.capitalized(entry.input)}{unit}{'' if entry.range_declared else ' *'}",
+            "label": f"{wording.capitalized(entry.input)}{'' if entry.range_declared else ' *'}",
             "end": end,
             "base": cost.per_training_hour,
             "cost": result,
             "left": left,
-            "text": f"at {wording.as_given(value)}",
+            "text": wording.quantity(value, entry.unit),
             "tip": f"{wording.money(result)} {cost.currency} per training hour",
         }
         for end, value, result, left in (

@@ -8,6 +8,7 @@ from rackbench.reports.charts.style import GRAY, RED, SERIES, WIDTH_PX, Datasets
 from rackbench.reports.sections import TimelinePlot
 
 PANEL_HEIGHT_PX = 120
+LABEL_STRIP_PX = 22  # kept free above the lines for the names of stages
 LEGEND = alt.Legend(symbolOpacity=1, symbolType="stroke", symbolStrokeWidth=3, symbolSize=200)
 TICKS = {
     "milliseconds": "%H:%M:%S.%L",
@@ -83,7 +84,9 @@ def _traces(
     traces: list[Trace], times_ms: list[int], x: alt.X, datasets: Datasets
 ) -> tuple[alt.Chart, alt.Chart]:
     unit, divisor = traces[0].unit, 1
-    if unit == "W" and any(value >= 2000 for trace in traces for value in trace.high if value):
+    if unit == "W" and any(
+        value >= wording.KILOWATTS_FROM_W for trace in traces for value in trace.high if value
+    ):
         unit, divisor = "kW", 1000
 
     def short(values: list[float | None]) -> list[float | None]:
@@ -100,7 +103,7 @@ def _traces(
         .encode(x=x, color=alt.Color("name:N", scale=alt.Scale(domain=names, range=SERIES), legend=LEGEND))
     )
     y = {
-        "scale": alt.Scale(zero=False, padding=14, nice=False),
+        "scale": alt.Scale(zero=False, nice=False, range=[PANEL_HEIGHT_PX - 6, LABEL_STRIP_PX]),
         "axis": alt.Axis(title=unit, tickCount=4, minExtent=52, maxExtent=70),
     }
     bands = base.mark_area(opacity=0.2, clip=True, invalid="break-paths-show-domains")

@@ -1,6 +1,7 @@
 """The four figures of the first screen."""
 
 from collections.abc import Callable
+from functools import partial
 
 from rackbench.core.units import format_power
 from rackbench.models.cost.results import Cost
@@ -55,10 +56,8 @@ def _cause(cause: Cause | None) -> str:
     return f"Cause: {CAUSES[cause]}." if cause else ""
 
 
-def _range(interval: Interval | None, write: Callable[[float], str], basis: str = "") -> str:
-    if interval is None or write(interval[0]) == write(interval[1]):
-        return ""
-    return f"95% interval{basis}: {wording.span(interval, write)}."
+def _range(interval: Interval | None, write: Callable[[Interval], str], basis: str = "") -> str:
+    return f"95% interval{basis}: {write(interval)}." if interval and interval[0] < interval[1] else ""
 
 
 def _knee(knee: Knee) -> KeyFigure:
@@ -71,7 +70,7 @@ def _knee(knee: Knee) -> KeyFigure:
         )
         return KeyFigure(KNEE, "No knee", _present(SHAPES_WITHOUT_KNEE.get(knee.shape, ""), nearly_peak))
     where = format_power(knee.power_w) if knee.power_w else "this load"
-    interval = _range(knee.load_interval, wording.whole_percent)
+    interval = _range(knee.load_interval, partial(wording.span, write=wording.whole_percent))
     lines = _present(f"Above {where}, more power buys little more work.", _cause(knee.cause), interval)
     return KeyFigure(KNEE, f"{wording.whole_percent(knee.load)} load", lines)
 
@@ -96,9 +95,11 @@ def _headroom(headroom: Headroom, findings: Findings) -> KeyFigure:
     lines = _present(
         f"Highest sustained draw: {steady} of {capacity} usable.",
         f"Limit: {headroom.limited_by}.",
-        _range(headroom.headroom_interval_w, format_power),
         _left_as_recommended(headroom, findings),
         "An upper bound: the true headroom may be smaller." if headroom.upper_bound else "",
+        _range(
+            headroom.headroom_interval_w, wording.power_span, " of the bound" if headroom.upper_bound else ""
+        ),
     )
     return KeyFigure(HEADROOM, value, lines, "warning" if over else "plain")
 
@@ -125,7 +126,11 @@ def _cost(cost: Cost, work_unit: str) -> KeyFigure:
         omitted = [*omitted[: MOST_OMISSIONS - 1], "and more"]
     lines = _present(
         f"Whole system{at_load}{': ' if shares else ''}{', '.join(shares)}.",
-        _range(cost.per_training_hour_interval, wording.number, " as the inputs vary"),
+        _range(
+            cost.per_training_hour_interval,
+            partial(wording.span, write=wording.number),
+            " as the inputs vary",
+        ),
         f"Leaves out {', '.join(omitted)}." if omitted else "",
     )
     return KeyFigure(COST, f"{wording.money(cost.per_training_hour)} {cost.currency}", lines)

@@ -77,7 +77,7 @@ def _other_draw(draw: OtherDraw) -> str:
 
 def _power_in_words(power: Power) -> str:
     interval = wording.blank_or(
-        power.mean_interval_w, lambda ends: f" (95% interval: {wording.span(ends, format_power)})"
+        power.mean_interval_w, lambda ends: f" (95% interval: {wording.power_span(ends)})"
     )
     idle = wording.blank_or(power.idle_w, lambda idle_w: f" Idle draw was {format_power(idle_w)}.")
     return (
@@ -141,9 +141,8 @@ def cost_section(findings: Findings) -> Section:
     if not all(entry.range_declared for entry in cost.sensitivity):
         caption += " A star marks an input with no declared range, which is moved by a default spread."
     tornado = [Chart(TornadoPlot(cost), caption)] if cost.sensitivity else []
-    return Section(
-        "Cost", [Paragraph(total), *tornado, _lines_table(cost), _inputs_table(cost), Bullets(cost.notes)]
-    )
+    tables = [_lines_table(cost), _inputs_table(cost)]
+    return Section("Cost", [Paragraph(total), Bullets(cost.notes), *tornado, *tables])
 
 
 def _lines_table(cost: Cost) -> Table:
@@ -164,8 +163,7 @@ def _inputs_table(cost: Cost) -> Table:
     return Table(
         [
             Column("Input", [wording.capitalized(entry.name) for entry in cost.inputs], numeric=False),
-            Column("Value", [wording.as_given(entry.value) for entry in cost.inputs]),
-            Column("Unit", [entry.unit for entry in cost.inputs], numeric=False),
+            Column("Value", [wording.quantity(e.value, e.unit) for e in cost.inputs], numeric=False),
             Column("Basis", ["measured" if e.measured else "assumed" for e in cost.inputs], numeric=False),
         ],
         title="What went in",

@@ -44,9 +44,9 @@ def _column(heading: str, values: list[T | None], write: Callable[[T], str], det
 
 
 def _power_column(heading: str, values_w: list[float | None]) -> Column:
-    if all(abs(power_w or 0) < 2000 for power_w in values_w):
+    if all(abs(power_w or 0) < wording.KILOWATTS_FROM_W for power_w in values_w):
         return _column(f"{heading}, W", values_w, "{:,.0f}".format)
-    return _column(f"{heading}, kW", values_w, lambda power_w: f"{power_w / 1000:,.1f}")
+    return _column(f"{heading}, kW", values_w, wording.kilowatts)
 
 
 def curve_name(curve: Curve) -> str:
