@@ -1,3 +1,5 @@
+import csv
+
 import pytest
 
 from tests.servers.redfish_tree import LOGIN, PASSWORD, recorded, serving
@@ -79,6 +81,18 @@ def test_sushy_is_trusted_by_its_fingerprint_alone(tmp_path):
         assert "another fingerprint" in rackbench("probe", url, "--fingerprint", "0" * 64, status=4).stderr
         for login in ({}, LOGIN):
             seen = rackbench_json("probe", url, "--fingerprint", fingerprint, env=login)
-            assert values(seen)["device/cpu0", "temp_c"] == 41
+            assert values(seen)["device", "inlet_temp_c"] == 25
             assert ("device", "power_w") not in values(seen)
             assert any("no total power" in problem for problem in seen["problems"])
+
+
+def test_record_stores_the_readings_under_the_node_and_logs_out(tmp_path):
+    site, run, table = tmp_path / "site.toml", tmp_path / "run", tmp_path / "samples.csv"
+    with serving(recorded("supermicro-821ge")) as bmc:
+        site.write_text(f'name = "hall"\n[[sources]]\nentity = "rack1/node01"\nurl = "{bmc.url}"\n')
+        rackbench("record", "--site", site, "--duration", "3s", "--out", run, env=LOGIN)
+    rackbench("export", run, "--to", table)
+    rows = csv.DictReader(table.read_text().splitlines())
+    totals = {row["value"] for row in rows if (row["entity"], row["metric"]) == ("rack1/node01", "power_w")}
+    assert set(map(float, totals)) == {2161}
+    assert (bmc.logins, bmc.sessions) == (1, set())
