@@ -150,7 +150,7 @@ def test_an_address_that_reaches_several_hosts_is_reported():
 
 @pytest.mark.parametrize(
     ("page", "message"),
-    [("", "no DCGM_FI_ series"), ("\n" * 100_000, "100,000 lines")],
+    [("", "no DCGM_FI_ series"), ("\n" * 100_001, "100,000 lines")],
     ids=["empty", "long"],
 )
 def test_a_page_without_gpus_fails_the_poll(page, message):

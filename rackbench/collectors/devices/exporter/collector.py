@@ -1,6 +1,8 @@
 """Polls one host's dcgm-exporter."""
 
 import asyncio
+import io
+from itertools import islice
 
 from yarl import URL
 
@@ -42,7 +44,7 @@ class ExporterCollector:
         reply = await self._http.request("GET", self._url, _HEADERS)
         if reply.status != 200:
             raise SourceError(f"answers {self._url.path} with HTTP status {reply.status}")
-        lines = reply.body.split(b"\n", MAX_LINES)
+        lines = list(islice(io.BytesIO(reply.body), MAX_LINES + 1))  # faster than bytes.split
         if len(lines) > MAX_LINES:
             raise SourceError(f"its page is longer than the limit of {MAX_LINES:,} lines")
         return lines

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 _SERIES = re.compile(rb'\s*+([A-Za-z_:][\w:]*+)(?:\s*+\{((?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+)\}|\s)')
 _LABEL = re.compile(r'(?<!\w)(\w++)\s*+=\s*+"((?:[^"\\]++|\\.)*+)"')
@@ -20,10 +20,9 @@ class SeriesLine:
         self.name_prefix = match.string[: match.end(1) + 1]
         self._match = match
 
-    @cached_property
-    def labels(self) -> dict[str, str]:
-        pairs = _LABEL.findall((self._match[2] or b"").decode(errors="replace"))
-        return {name: _ESCAPE.sub(_unescape, text) for name, text in pairs}
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return _labels(self._match[2] or b"")
 
     @property
     def value_text(self) -> bytes:
@@ -74,6 +73,13 @@ def first_number(text: bytes) -> float:
         return float(text.split(maxsplit=1)[0])
     except (ValueError, IndexError):
         return math.nan
+
+
+@lru_cache(maxsize=64)  # all lines of one GPU have the same labels
+def _labels(text: bytes) -> Mapping[str, str]:
+    return {
+        name: _ESCAPE.sub(_unescape, value) for name, value in _LABEL.findall(text.decode(errors="replace"))
+    }
 
 
 def _unescape(escape: re.Match[str]) -> str:
