@@ -114,6 +114,8 @@ def _choose_sources(hours: pl.DataFrame) -> pl.DataFrame:
     """Where sources report the same series at the same time, keep the one with the most readings."""
     count, first_s, last_s = pl.col("count"), pl.col("first_s"), pl.col("last_s")
     within_hours_s = ((last_s - first_s) / (count - 1)).filter(count > 1).median()
+    # A BMC may number its GPUs in another order than the driver does.
+    gpu_by_bmc = pl.col("entity").str.contains(r"/gpu\d+$") & pl.col("source").str.contains("redfish")
     series = (
         hours.group_by("entity", "metric", "source")
         .agg(
@@ -122,7 +124,7 @@ def _choose_sources(hours: pl.DataFrame) -> pl.DataFrame:
             last_s.max(),
             interval_s=within_hours_s.fill_null(first_s.sort().diff().median()),
         )
-        .sort("count", "source", descending=[True, False])
+        .sort(gpu_by_bmc, "count", "source", descending=[False, True, False])
     )
     best = pl.int_range(pl.len()) == 0
     at_another_time = (first_s > last_s.first()) | (last_s < first_s.first())

@@ -22,7 +22,7 @@ def read_log_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path}: larger than the {MAX_FILE_BYTES // 10**9} GB that a log may be")
-        return path.read_text(encoding="utf-8-sig", errors="replace")
+        return path.read_bytes().decode("utf-8-sig", errors="replace")  # a progress bar's \r ends no line
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
 

@@ -6,14 +6,31 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from rackbench.core.errors import InputError
+from rackbench.core.metrics import CATALOG
 from rackbench.core.units import parse_duration_s
 
 MAX_FILE_BYTES = 10_000_000
 
+
+def _in_catalog(metric: str) -> str:
+    if metric not in CATALOG:
+        raise ValueError(f"unknown metric {metric!r}; {suggestion(metric, list(CATALOG))}")
+    return metric
+
+
+MetricName = Annotated[str, AfterValidator(_in_catalog)]
 Seconds = Annotated[float, BeforeValidator(parse_duration_s), Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(gt=0, le=1)]

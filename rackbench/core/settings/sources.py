@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
@@ -47,6 +47,13 @@ class Source(Settings):
         if not address.scheme or not (address.hostname or address.scheme == "file"):
             raise ValueError("should look like snmp://host or http://host:9400/metrics")
         address.port  # noqa: B018 - raises if it is no port number
+        return url
+
+    @field_validator("url")
+    @classmethod
+    def _log_beside_settings_file(cls, url: str, info: ValidationInfo) -> str:
+        if url.startswith("file:") and not url.startswith("file:/"):
+            return _beside_settings_file(Path(unquote(url.removeprefix("file:"))), info).absolute().as_uri()
         return url
 
     @property

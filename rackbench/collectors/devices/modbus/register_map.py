@@ -6,12 +6,12 @@ from collections import Counter
 from functools import cached_property
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from rackbench.core.conversion import Conversion, conversion
 from rackbench.core.metrics import CATALOG
 from rackbench.core.rows import DEVICE, Series
-from rackbench.core.settings.base import Settings, suggestion
+from rackbench.core.settings.base import MetricName, Settings
 
 ByteOrder = Literal["ABCD", "CDAB", "BADC", "DCBA"]
 Table = Literal["input", "holding"]
@@ -30,7 +30,7 @@ _STRUCT_CODES = {
 
 
 class Point(Settings):
-    metric: str
+    metric: MetricName
     part: str | None = Field(default=None, pattern=r"^[^/]+(/[^/]+)*$")
     table: Table
     address: int = Field(ge=0, lt=_ADDRESSES)
@@ -40,13 +40,6 @@ class Point(Settings):
     scale: float = 1.0
     unit: str | None = None
     missing: list[int | float] = []
-
-    @field_validator("metric")
-    @classmethod
-    def _in_catalog(cls, metric: str) -> str:
-        if metric not in CATALOG:
-            raise ValueError(f"unknown metric {metric!r}; {suggestion(metric, list(CATALOG))}")
-        return metric
 
     @model_validator(mode="after")
     def _can_be_decoded(self) -> Self:

@@ -5,10 +5,9 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from rackbench.core.metrics import CATALOG
-from rackbench.core.settings.base import Positive, Settings, suggestion
+from rackbench.core.settings.base import MetricName, Positive, Settings, suggestion
 
 BUILT_IN = Path(__file__).parents[2] / "profiles" / "snmp"
 ROW = "{row}"
@@ -48,14 +47,7 @@ class Column(Settings):
 
 
 class ReadingColumn(Column):
-    metric: str
-
-    @field_validator("metric")
-    @classmethod
-    def _in_catalog(cls, metric: str) -> str:
-        if metric not in CATALOG:
-            raise ValueError(f"unknown metric {metric!r}; {suggestion(metric, list(CATALOG))}")
-        return metric
+    metric: MetricName
 
 
 class FactColumn(Column):
