@@ -54,7 +54,7 @@ class SourcePoller:
         self._recorder, self._listeners = recorder, listeners
         interval_s, tick = self.source.interval_s, 0
         try:
-            while (outcome := await self._attempt()) != "refused":
+            while (outcome := await self._attempt()) != "refused" and not _is_canceled():
                 wait_s = 0.0 if self._discovered else min(self._failures_in_a_row, LONGEST_RETRY_S)
                 next_tick = max(tick + 1, math.ceil((self._clock.now_s() + wait_s - origin_s) / interval_s))
                 if tick and outcome == "ok":  # after a failure the gap already has its cause
@@ -149,6 +149,12 @@ class SourcePoller:
                 await self._collector.close()
         except TimeoutError:
             self._note([], ["did not confirm the logout"])
+
+
+def _is_canceled() -> bool:
+    """A library can swallow a cancellation that arrives together with its reply, as pymodbus does."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
 
 
 class Poller:

@@ -1,6 +1,7 @@
 """Where readings come from."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -52,7 +53,7 @@ class Source(Settings):
     @field_validator("url")
     @classmethod
     def _log_beside_settings_file(cls, url: str, info: ValidationInfo) -> str:
-        if url.startswith("file:") and not url.startswith("file:/"):
+        if re.match("file:[^/]", url):
             return _beside_settings_file(Path(unquote(url.removeprefix("file:"))), info).absolute().as_uri()
         return url
 
