@@ -111,7 +111,9 @@ def _notes(costs: Costs, inputs: dict[str, Input], left_out: list[str]) -> list[
     if "busy power" in inputs and "idle power" not in inputs and costs.utilization:
         notes.append("Idle power was not measured, so idle hours are billed at busy power. Set idle_power_w.")
     if "peak power" in inputs and inputs["peak power"].measured:
-        notes.append("The demand charge uses the measured peak; a utility's 15-minute mean can be lower.")
+        notes.append(
+            "The demand charge uses this run's power. Set peak_power_w to the demand that is billed."
+        )
     if not all(each.range_declared for each in inputs.values()):
         notes.append(
             f"Inputs without a declared range are moved by ±{ASSUMED_SPREAD:.0%}, "

@@ -8,18 +8,17 @@ import numpy as np
 from rackbench.core.settings.racks import Rack
 from rackbench.core.units import format_duration, format_power
 from rackbench.models.facility.derating import cable_limit
-from rackbench.models.facility.feed_loads import Basis, Loading
+from rackbench.models.facility.feed_loads import LEAST_COVERAGE, Basis, Loading
 from rackbench.models.facility.power import Mask, has_linked_units, other_draws
 from rackbench.models.telemetry import Telemetry
 from rackbench.models.topology import RackParts
 
 _AVERAGED_FROM_S = 30
-_LEAST_COVERAGE = 0.95
 _VOLTAGE_TOLERANCE = 0.1
 _BASIS_NOTES: dict[Basis, str] = {
     "feed current": "Only one current was read from {}; it is taken as that of every phase.",
     "feed power": "No usable phase currents were read from {}, so the phases are taken as balanced.",
-    "share of the rack": "Nothing was read from {}, so sides and phases are taken as evenly loaded.",
+    "share of the rack": "There are no readings from {}, so sides and phases are taken as evenly loaded.",
 }
 
 
@@ -53,7 +52,7 @@ def evidence_caveats(
 
 
 def coverage_caveats(coverage: float) -> Iterator[Caveat]:
-    if coverage < _LEAST_COVERAGE:
+    if coverage < LEAST_COVERAGE:
         yield Caveat(f"The feeds' load is known for only {coverage:.0%} of the time.", hides_load=True)
 
 
@@ -61,10 +60,12 @@ def site_caveats(settings: Rack, loading: Loading) -> Iterator[Caveat]:
     sides = len(settings.sides)
     if not all(load.inlet.listed for load in loading.loads):
         yield Caveat(
-            f"The site file declares {settings.redundancy} but lists one side, which must carry the whole rack "
-            "here. The other side is taken to be no weaker; list it to have it judged.",
+            f"The site file declares {settings.redundancy} but lists one side, which carries the whole "
+            "rack here. The other side is taken to be no weaker; list it to have it judged.",
             hides_load=True,
         )
+    elif settings.lacks_a_side:
+        yield Caveat(f"The linked PDUs are taken as the sides of {settings.redundancy}.", hides_load=True)
     elif settings.redundancy is None and sides > 1:
         yield Caveat('No redundancy is declared, so one side may fail. Set redundancy = "N" if none may.')
     elif settings.redundancy == "2N" and sides > 2:

@@ -16,6 +16,8 @@ from rackbench.models.topology import RackParts
 
 Basis = Literal["phase currents", "feed current", "feed power", "share of the rack"]
 
+LEAST_COVERAGE = 0.95  # of the time; with less, the highest load may have gone unseen
+
 # Watts cannot exceed volt-amps; the allowance is for a voltage above nominal and for coarse readings.
 _LEAST_VA_PER_W = 0.8
 
@@ -112,31 +114,31 @@ def _where_known(
 
 
 def _read_feed(inlet: Inlet, telemetry: Telemetry, during: Mask) -> FeedLoad | None:
-    def read(metric: str) -> Floats | None:
-        values: Floats = telemetry.levels(metric, [inlet.entity])[0]
-        return values if np.isfinite(values[during]).any() else None
-
-    feed, power_w = inlet.feed, read("power_w")
-    estimate = None
-    if power_w is not None:
-        apparent_va = read("apparent_power_va")
-        total_va = power_w / feed.power_factor
-        if apparent_va is not None:
-            total_va = np.where(np.isnan(apparent_va), total_va, np.maximum(apparent_va, power_w))
-        estimate = FeedLoad(inlet, "feed power", _balanced(total_va, feed), power_w, power_measured=True)
-
+    """Currents where there are any, and the feed's power wherever they are missing."""
+    feed = inlet.feed
+    power_w, apparent_va, current_a = (
+        telemetry.levels(metric, [inlet.entity])[0]
+        for metric in ("power_w", "apparent_power_va", "current_a")
+    )
+    power_measured = bool(np.isfinite(power_w[during]).any())
     basis: Basis = "phase currents"
     phase_a = _phase_currents(inlet, telemetry)
-    whole = np.isfinite(phase_a[:, during]).all(axis=0).any()
-    if not whole and (feed.phases == 1 or estimate is None) and (current_a := read("current_a")) is not None:
-        phase_a, whole = np.fmax(phase_a, current_a), True
+    if not np.isfinite(phase_a.sum(axis=0)[during]).any() and (feed.phases == 1 or not power_measured):
+        phase_a = np.where(np.isnan(current_a), np.nan, np.fmax(phase_a, current_a))
         basis = "phase currents" if feed.phases == 1 else "feed current"
     phase_va = phase_a * va_per_a(feed) / feed.phases
-    if estimate is None:
-        return FeedLoad(inlet, basis, phase_va, phase_va.sum(axis=0) * feed.power_factor) if whole else None
-    if _can_carry(phase_va.sum(axis=0)[during], estimate.power_w[during]):
-        return replace(estimate, basis=basis, phase_va=phase_va)
-    return replace(estimate, phase_va=np.fmax(estimate.phase_va, phase_va))
+    from_amps_va = phase_va.sum(axis=0)
+    if power_measured:
+        trusted = np.isfinite(from_amps_va) & _can_carry(from_amps_va[during], power_w[during])
+        if trusted[during].sum() < LEAST_COVERAGE * np.isfinite(power_w[during]).sum():
+            basis = "feed power"
+        total_va = np.where(np.isnan(apparent_va), power_w / feed.power_factor, np.fmax(apparent_va, power_w))
+        estimate_va = np.where(np.isnan(power_w), np.nan, np.fmax(_balanced(total_va, feed), phase_va))
+        phase_va = np.where(trusted, phase_va, estimate_va)
+    elif not np.isfinite(from_amps_va[during]).any():
+        return None
+    power_w = np.where(np.isnan(power_w), from_amps_va * feed.power_factor, power_w)
+    return FeedLoad(inlet, basis, phase_va, power_w, power_measured)
 
 
 def _can_carry(apparent_va: Floats, power_w: Floats) -> bool:

@@ -56,7 +56,7 @@ def summarize_power(
         raise NotEnoughEvidence(
             f"Under load, the {draw.measured_at} were never all read at once. Check their sources and clocks."
         )
-    idle_w = [] if idle is None else draw.total_w[idle & read]
+    idle_w = np.empty(0) if idle is None else draw.total_w[idle & read]
     duration_s = float(during.sum()) * telemetry.step_s
     return Power(
         mean_w=loaded_w.mean(),
@@ -66,7 +66,7 @@ def summarize_power(
         measured_at=draw.measured_at,
         duration_s=duration_s,
         coverage=len(loaded_w) / during.sum(),
-        idle_w=float(np.mean(idle_w)) if len(idle_w) else None,
+        idle_w=idle_w.mean() if len(idle_w) else None,
         apart=[other for rack in racks for other in other_draws(rack, telemetry, during)],
     )
 

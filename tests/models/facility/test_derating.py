@@ -1,0 +1,61 @@
+from importlib.resources import files
+
+import pytest
+
+from rackbench.core.errors import InputError
+from rackbench.core.settings.racks import Feed
+from rackbench.core.settings.site import Site
+from rackbench.models.facility.derating import continuous_limit_a, usable_a, va_per_a
+from tests.models.facility.racks import feed
+
+AWG6 = {"ampacity_a": 75, "terminal_ampacity_a": 65}
+
+
+@pytest.mark.parametrize(
+    ("settings", "limit_a"),
+    [
+        ({}, 48),
+        ({"standard": "NEC-100%"}, 60),
+        ({"standard": "IEC", "breaker_a": 32}, 32),
+        ({"pdu_nameplate_a": 48}, 48),
+        ({"pdu_nameplate_a": 40}, 40),
+        ({"cable": AWG6 | {"ambient_c": 40, "conductors": 4}}, 48),
+        ({"cable": AWG6 | {"ambient_c": 50, "conductors": 8}}, 75 * 0.8165 * 0.7),
+        ({"cable": AWG6, "breaker_a": 70}, 52),
+    ],
+)
+def test_limits_combine_by_minimum(settings, limit_a):
+    assert continuous_limit_a(Feed.check(feed("a", **settings))) == pytest.approx(limit_a, rel=1e-4)
+
+
+def test_the_reserve_lowers_what_is_usable_but_not_what_is_safe():
+    reserved = Feed.check(feed("a", reserve=0.25))
+    assert (continuous_limit_a(reserved), usable_a(reserved)) == (48, 36)
+
+
+@pytest.mark.parametrize(
+    ("volts", "phases", "amps", "va"),
+    [(415, 3, 60, 43128), (208, 3, 48, 17293), (400, 3, 32, 22170), (208, 1, 24, 4992)],
+)
+def test_apparent_power(volts, phases, amps, va):
+    assert amps * va_per_a(Feed.check(feed("a", voltage_v=volts, phases=phases))) == pytest.approx(va, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"reserve": 10}, "reserve"),
+        ({"power_factor": 99}, "power_factor"),
+        ({"voltage_v": 0.415}, "voltage_v"),
+        ({"cable": AWG6 | {"ambient_c": 104}}, "°C"),
+        ({"breaker": 60}, "did you mean 'breaker_a'"),
+    ],
+)
+def test_a_number_in_the_wrong_unit_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        Feed.check(feed("a", **settings))
+
+
+def test_the_example_site_loads_and_lists_both_sides():
+    site = Site.load(files("rackbench") / "config" / "site.toml")
+    assert len(site.racks[0].sides) == 2
