@@ -1,18 +1,10 @@
+from importlib.resources import files
+
 import pytest
 
 from tests.support import expected, rackbench_json, sample
 
-SITE = """
-[[racks]]
-name = "rack1"
-nodes = 8
-gpus_per_node = 8
-redundancy = "2N"
-feeds = [
-    { name = "pdu-a", voltage_v = 415, phases = 3, breaker_a = 100 },
-    { name = "pdu-b", voltage_v = 415, phases = 3, breaker_a = 100 },
-]
-"""
+SITE = files("rackbench") / "config" / "site.toml"  # two sides of 415 V and 100 A
 
 
 @pytest.mark.parametrize(
@@ -21,7 +13,7 @@ feeds = [
 def test_power_headroom_and_cost_of_real_racks(folder, fits, tmp_path):
     right = {figure["what"]: figure["value"] for figure in expected("measured")[folder]}
     site, costs = tmp_path / "site.toml", tmp_path / "costs.toml"
-    site.write_text(SITE)
+    site.write_text(SITE.read_text().replace("nodes = 4", "nodes = 8"))
     costs.write_text("[tariff]\nenergy_per_kwh = 0.10\n")
     found = rackbench_json("analyze", sample(f"measured/{folder}"), "--site", site, "--costs", costs)
     power, headroom = found["power"], found["headroom"]
