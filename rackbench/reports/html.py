@@ -28,9 +28,15 @@ def render_html(findings: Sequence[Findings]) -> str:
     return templates.get_template("report.html.jinja").render(
         parts=[describe(each, FULL) for each in findings],
         simulated_notice=SIMULATED_NOTICE,
-        vega=vl_convert.javascript_bundle(vl_version=alt.SCHEMA_VERSION.rpartition(".")[0]),
+        vega=_vega_libraries(),
         version=__version__,
     )
+
+
+def _vega_libraries() -> str:
+    version = alt.SCHEMA_VERSION.rpartition(".")[0]
+    # The stub requires `snippet`, which is documented as optional.
+    return vl_convert.javascript_bundle(vl_version=version)  # type: ignore[call-arg]
 
 
 def _prose(text: str) -> Markup:

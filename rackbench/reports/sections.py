@@ -96,6 +96,7 @@ class KeyFigure:
     value: str
     lines: Sequence[str]
     tone: Tone = "plain"
+    interval: str = ""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,16 @@ from rich.text import Text
 
 from rackbench.models.findings import Findings
 from rackbench.reports.content.parts import BRIEF, describe
-from rackbench.reports.sections import SIMULATED_NOTICE, Block, Bullets, Paragraph, Part, Table, Tone
+from rackbench.reports.sections import (
+    SIMULATED_NOTICE,
+    Block,
+    Bullets,
+    KeyFigure,
+    Paragraph,
+    Part,
+    Table,
+    Tone,
+)
 
 LONGEST_LINE = 140
 WIDTH_FOR_DETAIL = 130
@@ -39,15 +48,19 @@ def _page(part: Part, detail: bool) -> Iterator[RenderableType]:
     yield ""
     yield _text(f"Recommendation: {part.recommendation}", "bold")
     yield ""
-    yield _hanging(
-        (_text(figure.label), Group(_text(figure.value, STYLES[figure.tone]), _text(" ".join(figure.lines))))
-        for figure in part.figures
-    )
+    yield _hanging((_text(figure.label), _figure(figure)) for figure in part.figures)
     for section in part.sections:
         yield ""
         yield _text(section.heading, STYLES[section.tone])
         for block in section.blocks:
             yield from _block(block, detail)
+    yield ""
+
+
+def _figure(figure: KeyFigure) -> Group:
+    interval = f" ({figure.interval})" if figure.interval else ""
+    headline = Text.assemble(_text(figure.value, STYLES[figure.tone]), _text(interval))
+    return Group(headline, _text(" ".join(figure.lines)))
 
 
 def _hanging(rows: Iterable[tuple[RenderableType, RenderableType]], gap: int = 2) -> Grid:

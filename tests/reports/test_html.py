@@ -78,7 +78,7 @@ def test_users_text_stays_text(report):
 def test_absent_findings_give_their_reasons(report):
     findings = nothing_found()
     with report(findings) as page:
-        assert page.locator(".value + dd").all_inner_texts() == [
+        assert page.locator(".explanation").all_inner_texts() == [
             reason.replace("`", "") for reason in findings.missing.values()
         ]
         assert page.locator("h3").count() == 0

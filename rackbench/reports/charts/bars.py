@@ -1,5 +1,7 @@
 """The headroom walk and the cost tornado."""
 
+from functools import partial
+
 import altair as alt
 
 from rackbench.core.units import format_power
@@ -52,17 +54,18 @@ def _walk_rows(headroom: Headroom) -> Rows:
 
 
 def draw_tornado(cost: Cost, datasets: Datasets) -> alt.LayerChart:
-    x = {
-        "scale": alt.Scale(zero=False, padding=130, nice=False),
-        "axis": alt.Axis(title=f"{cost.currency} per training hour", tickCount=8),
-    }
+    x = partial(
+        alt.X,
+        scale=alt.Scale(zero=False, padding=130, nice=False),
+        axis=alt.Axis(title=f"{cost.currency} per training hour", tickCount=8),
+    )
     ends = datasets.chart([row for entry in cost.sensitivity for row in _ends(entry, cost)])
-    ends = ends.encode(x=alt.X("cost:Q", **x), y=_by_label())
+    ends = ends.encode(x=x("cost:Q"), y=_by_label())
     color = alt.Color(
         "end:N", scale=alt.Scale(domain=[LOW, HIGH], range=[BLUE, ORANGE]), legend=alt.Legend(orient="bottom")
     )
     middle = datasets.chart([{"cost": cost.per_training_hour, "text": wording.money(cost.per_training_hour)}])
-    middle = middle.encode(x=alt.X("cost:Q", **x))
+    middle = middle.encode(x=x("cost:Q"))
     layers = [
         ends.mark_bar().encode(x2="base:Q", color=color, tooltip="tip:N"),
         ends.transform_filter("datum.left").mark_text(align="right", dx=-6).encode(text="text:N"),

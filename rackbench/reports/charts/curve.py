@@ -1,5 +1,7 @@
 """Throughput against load."""
 
+from functools import partial
+
 import altair as alt
 
 from rackbench.core.units import format_power
@@ -21,12 +23,11 @@ def draw_curve(plot: CurvePlot, datasets: Datasets) -> alt.LayerChart:
         scale=alt.Scale(zero=False, padding=30, nice=False),
         axis=alt.Axis(title="Load, as a share of full power", format=".0%", grid=False, tickCount=10),
     )
-    y = {
-        "scale": alt.Scale(zero=False, padding=24),
-        "axis": alt.Axis(
-            title=f"{wording.capitalized(plot.work_unit)} per second", tickCount=6, minExtent=52
-        ),
-    }
+    y = partial(
+        alt.Y,
+        scale=alt.Scale(zero=False, padding=24),
+        axis=alt.Axis(title=f"{wording.capitalized(plot.work_unit)} per second", tickCount=6, minExtent=52),
+    )
     rows = _stage_rows(plot)
     stages = datasets.chart(rows).encode(x=x)
     states = [state for state in MARKERS if any(row["state"] == state for row in rows)]
@@ -35,11 +36,11 @@ def draw_curve(plot: CurvePlot, datasets: Datasets) -> alt.LayerChart:
     if plot.knee.fitted:
         fitted = datasets.chart([{"load": load, "throughput": rate} for load, rate in plot.knee.fitted])
         line = fitted.mark_line(color=GRAY, strokeWidth=1.5)
-        layers.append(line.encode(x=x, y=alt.Y("throughput:Q", **y)))
+        layers.append(line.encode(x=x, y=y("throughput:Q")))
     layers += [
-        stages.mark_rule(color=INK, strokeWidth=1.5).encode(y=alt.Y("low:Q", **y), y2="high:Q"),
+        stages.mark_rule(color=INK, strokeWidth=1.5).encode(y=y("low:Q"), y2="high:Q"),
         stages.mark_point(filled=True, size=90, opacity=1).encode(
-            y=alt.Y("throughput:Q", **y),
+            y=y("throughput:Q"),
             color=alt.Color("state:N", scale=alt.Scale(domain=states, range=colors)),
             shape=alt.Shape("state:N", scale=alt.Scale(domain=states, range=shapes)),
             tooltip="label:N",

@@ -4,7 +4,7 @@ from typing import Any
 
 import altair as alt
 
-WIDTH_PX = 860
+WIDTH_PX = 920
 
 # Okabe and Ito's palette, which stays distinct with every common kind of color blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, RED = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"

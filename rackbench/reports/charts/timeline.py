@@ -1,5 +1,7 @@
 """Every measurement on one time axis."""
 
+from functools import partial
+
 import altair as alt
 
 from rackbench.models.timeline import Trace
@@ -9,7 +11,9 @@ from rackbench.reports.sections import TimelinePlot
 
 PANEL_HEIGHT_PX = 120
 LABEL_STRIP_PX = 22  # kept free above the lines for the names of stages
-LEGEND = alt.Legend(symbolOpacity=1, symbolType="stroke", symbolStrokeWidth=3, symbolSize=200)
+LEGEND = alt.Legend(symbolOpacity=1, symbolType="stroke", symbolStrokeWidth=2, symbolSize=400)
+DASHES = [[1, 0], [1, 0], [6, 4], [1, 4]]  # in gray print, only the first two colors differ enough
+LABEL_FITS = "scale('x', datum.end) - scale('x', datum.time) > 9 * length(datum.label) ? 1 : 0"
 TICKS = {
     "milliseconds": "%H:%M:%S.%L",
     "seconds": "%H:%M:%S",
@@ -41,14 +45,15 @@ def draw_timeline(plot: TimelinePlot, datasets: Datasets) -> alt.VConcatChart:
         if index == len(panels) - 1:
             axis.title = "Time, UTC"
         x = alt.X("time:T", scale=scale, axis=axis)
-        bands, lines = _traces(traces, times_ms, x, datasets)
+        bands, lines = _traces(traces, times_ms, x, LABEL_STRIP_PX if index == 0 else 6, datasets)
         layers = [bands, lines.add_params(zoom)]
         if stage_rows:
-            layers.insert(0, _stage_marks(stages, x, labeled=index == 0))
+            layers = _stage_marks(stages, x, labeled=index == 0) + layers
         if onset_rows:
-            layers.append(_onset_marks(onset, x, labeled=index == 0))
+            layers += _onset_marks(onset, x, labeled=index == 0)
         drawn.append(alt.layer(*layers, title=title, width=WIDTH_PX, height=PANEL_HEIGHT_PX))
-    return alt.vconcat(*drawn, spacing=14).resolve_scale(x="shared", color="independent")
+    scales = {"x": "shared", "color": "independent", "strokeDash": "independent"}
+    return alt.VConcatChart(vconcat=drawn, spacing=14, resolve={"scale": scales})
 
 
 def _stage_rows(plot: TimelinePlot, first_ms: int, last_ms: int) -> Rows:
@@ -64,24 +69,28 @@ def _stage_rows(plot: TimelinePlot, first_ms: int, last_ms: int) -> Rows:
     ]
 
 
-def _stage_marks(stages: alt.Chart, x: alt.X, labeled: bool) -> alt.Chart | alt.LayerChart:
+def _stage_marks(stages: alt.Chart, x: alt.X, labeled: bool) -> list[alt.Chart]:
     shades = stages.mark_rect(color=GRAY, clip=True).encode(
         x=x, x2="end:T", opacity=alt.Opacity("shade:Q", scale=None)
     )
-    labels = stages.mark_text(align="left", baseline="top", dx=4, y=4, fontWeight=600, clip=True)
-    return shades + labels.encode(x=x, text="label:N") if labeled else shades
+    labels = stages.mark_text(
+        align="left", baseline="top", dx=4, y=4, fontWeight=600, clip=True, opacity=alt.ExprRef(LABEL_FITS)
+    )
+    return [shades, labels.encode(x=x, text="label:N")] if labeled else [shades]
 
 
-def _onset_marks(onset: alt.Chart, x: alt.X, labeled: bool) -> alt.Chart | alt.LayerChart:
-    rule = onset.mark_rule(color=RED, strokeWidth=1.5, clip=True).encode(x=x)
+def _onset_marks(onset: alt.Chart, x: alt.X, labeled: bool) -> list[alt.Chart]:
+    rule = onset.mark_rule(
+        color=RED, strokeWidth=1.5, y=LABEL_STRIP_PX * labeled, y2=PANEL_HEIGHT_PX, clip=True
+    ).encode(x=x)
     label = onset.mark_text(
         text="Throttling begins", color=RED, align="right", dx=-5, y=PANEL_HEIGHT_PX - 9, clip=True
     )
-    return rule + label.encode(x=x) if labeled else rule
+    return [rule, label.encode(x=x)] if labeled else [rule]
 
 
 def _traces(
-    traces: list[Trace], times_ms: list[int], x: alt.X, datasets: Datasets
+    traces: list[Trace], times_ms: list[int], x: alt.X, top_px: int, datasets: Datasets
 ) -> tuple[alt.Chart, alt.Chart]:
     unit, divisor = traces[0].unit, 1
     if unit == "W" and any(
@@ -102,11 +111,16 @@ def _traces(
         .transform_flatten(["time", "low", "mean", "high"])
         .encode(x=x, color=alt.Color("name:N", scale=alt.Scale(domain=names, range=SERIES), legend=LEGEND))
     )
-    y = {
-        "scale": alt.Scale(zero=False, nice=False, range=[PANEL_HEIGHT_PX - 6, LABEL_STRIP_PX]),
-        "axis": alt.Axis(title=unit, tickCount=4, minExtent=52, maxExtent=70),
-    }
+    y = partial(
+        alt.Y,
+        scale=alt.Scale(zero=False, range=[PANEL_HEIGHT_PX - 4, top_px]),
+        axis=alt.Axis(title=unit, tickCount=4, minExtent=52, maxExtent=70),
+    )
     bands = base.mark_area(opacity=0.2, clip=True, invalid="break-paths-show-domains")
     # Round ends keep a lone reading between two gaps visible.
     lines = base.mark_line(strokeWidth=1.5, strokeCap="round", clip=True, invalid="break-paths-show-domains")
-    return bands.encode(y=alt.Y("low:Q", **y), y2="high:Q"), lines.encode(y=alt.Y("mean:Q", **y))
+    dash = alt.StrokeDash("name:N", scale=alt.Scale(domain=names, range=DASHES))
+    return (
+        bands.encode(y=y("low:Q"), y2="high:Q"),
+        lines.encode(y=y("mean:Q"), strokeDash=dash),
+    )

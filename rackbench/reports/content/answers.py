@@ -56,8 +56,8 @@ def _cause(cause: Cause | None) -> str:
     return f"Cause: {CAUSES[cause]}." if cause else ""
 
 
-def _range(interval: Interval | None, write: Callable[[Interval], str], basis: str = "") -> str:
-    return f"95% interval{basis}: {write(interval)}." if interval and interval[0] < interval[1] else ""
+def _range(interval: Interval | None, write: Callable[[Interval], str], subject: str = "") -> str:
+    return f"{subject}95% interval: {write(interval)}" if interval and interval[0] < interval[1] else ""
 
 
 def _knee(knee: Knee) -> KeyFigure:
@@ -66,13 +66,13 @@ def _knee(knee: Knee) -> KeyFigure:
     if knee.load is None:
         nearly_peak = wording.blank_or(
             knee.load_at_95pct,
-            lambda load: f"Within 5% of peak throughput from {wording.percent(load)} load.",
+            lambda load: f"Lowest tested load within 5% of the peak: {wording.percent(load)}.",
         )
         return KeyFigure(KNEE, "No knee", _present(SHAPES_WITHOUT_KNEE.get(knee.shape, ""), nearly_peak))
     where = format_power(knee.power_w) if knee.power_w else "this load"
     interval = _range(knee.load_interval, partial(wording.span, write=wording.whole_percent))
-    lines = _present(f"Above {where}, more power buys little more work.", _cause(knee.cause), interval)
-    return KeyFigure(KNEE, f"{wording.whole_percent(knee.load)} load", lines)
+    lines = _present(f"Above {where}, more power buys little more work.", _cause(knee.cause))
+    return KeyFigure(KNEE, f"{wording.whole_percent(knee.load)} load", lines, interval=interval)
 
 
 def _throttling(throttling: Throttling) -> KeyFigure:
@@ -97,11 +97,10 @@ def _headroom(headroom: Headroom, findings: Findings) -> KeyFigure:
         f"Limit: {headroom.limited_by}.",
         _left_as_recommended(headroom, findings),
         "An upper bound: the true headroom may be smaller." if headroom.upper_bound else "",
-        _range(
-            headroom.headroom_interval_w, wording.power_span, " of the bound" if headroom.upper_bound else ""
-        ),
     )
-    return KeyFigure(HEADROOM, value, lines, "warning" if over else "plain")
+    subject = "Bound's " if headroom.upper_bound else ""
+    interval = _range(headroom.headroom_interval_w, wording.power_span, subject)
+    return KeyFigure(HEADROOM, value, lines, "warning" if over else "plain", interval)
 
 
 def _left_as_recommended(headroom: Headroom, findings: Findings) -> str:
@@ -126,11 +125,10 @@ def _cost(cost: Cost, work_unit: str) -> KeyFigure:
         omitted = [*omitted[: MOST_OMISSIONS - 1], "and more"]
     lines = _present(
         f"Whole system{at_load}{': ' if shares else ''}{', '.join(shares)}.",
-        _range(
-            cost.per_training_hour_interval,
-            partial(wording.span, write=wording.number),
-            " as the inputs vary",
-        ),
+        "The interval comes from the ranges of the inputs." if cost.per_training_hour_interval else "",
         f"Leaves out {', '.join(omitted)}." if omitted else "",
     )
-    return KeyFigure(COST, f"{wording.money(cost.per_training_hour)} {cost.currency}", lines)
+    interval = _range(cost.per_training_hour_interval, partial(wording.span, write=wording.number))
+    return KeyFigure(
+        COST, f"{wording.money(cost.per_training_hour)} {cost.currency}", lines, interval=interval
+    )

@@ -49,7 +49,7 @@ def describe(findings: Findings, outline: Outline) -> Part:
     sections = [replace(section, blocks=list(filter(_has_content, section.blocks))) for section in sections]
     count = len(findings.problems)
     return Part(
-        title=findings.name,
+        title=_title(findings),
         simulated=findings.simulated,
         conditions=_conditions(findings),
         caution=f"{wording.counted(count, 'problem')} with the evidence" if count else "",
@@ -65,13 +65,19 @@ def _has_content(block: Block) -> bool:
     return not isinstance(block, Bullets) or bool(block.items)
 
 
+def _title(findings: Findings) -> str:
+    """Runs at one site share its name, so the cooling helps to tell them apart."""
+    coolings = {COOLING.get(rack.cooling or "") for rack in findings.racks}
+    cooling = coolings.pop() if len(coolings) == 1 else None
+    return f"{findings.name}, {cooling}" if cooling else findings.name
+
+
 def _conditions(findings: Findings) -> str:
     facts = []
     if len(findings.racks) > 1:
         facts.append(f"{len(findings.racks)} racks")
     elif findings.racks:
         rack = findings.racks[0]
-        facts.append(COOLING.get(rack.cooling or "", ""))
         for count, noun in ((rack.nodes, "node"), (rack.gpus, "GPU")):
             facts.append(wording.counted(count, noun) if count else "")
     starts = [stage.start for stage in findings.stages if stage.start]
