@@ -9,8 +9,8 @@ from rackbench.models.result import Interval
 from rackbench.models.statistics import BATCHES, mean_interval
 from rackbench.models.telemetry import Floats, Points
 
-_PAUSE_STEPS = 2.5  # a wait this many times the usual one is a checkpoint or a stall
-_SLOW_SHARE = 0.6
+_PAUSE_STEPS = 1.3  # a wait this many times the usual one is a checkpoint or a stall
+_SLOW_SHARE = 0.75
 _EDGE_SHARE = 0.15
 _CYCLE_TOLERANCE = 0.25
 
@@ -96,7 +96,9 @@ def _pauses(progress: Progress) -> NDArray[np.bool_]:
     spans_s = np.diff(progress.times_s)
     rates = np.diff(progress.work) / spans_s
     slow: NDArray[np.bool_] = rates < _SLOW_SHARE * np.median(rates)
-    return slow & (spans_s > _PAUSE_STEPS * np.median(spans_s))
+    steps = spans_s / float(np.median(spans_s))
+    one_empty_bin = np.isclose(steps, 2, rtol=0.002)  # in a table of even bins, a burst just missed it
+    return slow & (steps > _PAUSE_STEPS) & ~one_empty_bin
 
 
 def _share_of_work_kept(progress: Progress) -> float | None:

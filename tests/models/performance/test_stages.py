@@ -33,6 +33,11 @@ def test_checkpoints_count_the_same_wherever_the_stage_happens_to_end(end_s):
     assert (stage.throughput, stage.running_throughput) == pytest.approx((100 * 100 / 120, 100))
 
 
+def test_a_checkpoint_as_short_as_a_step_counts():
+    (stage,) = Table().stage(1.0, 0, 380).steps(step_ends_s(2.5, 600, 48, 3), work=250).figures()
+    assert (stage.throughput, stage.running_throughput) == pytest.approx((100 * 120 / 123, 100))
+
+
 def test_a_lone_stall_counts_by_its_time():
     ends_s = np.concatenate([np.arange(300), np.arange(354, 601)])
     (stage,) = Table().stage(1.0, 0, 600).steps(ends_s).figures()
