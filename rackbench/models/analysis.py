@@ -16,7 +16,7 @@ from rackbench.models.facility.power import draw_of, summarize_power
 from rackbench.models.facility.results import Headroom, Power, RackFindings
 from rackbench.models.findings import Findings, StageFindings
 from rackbench.models.performance.knee import find_curves
-from rackbench.models.performance.results import StageFigures, Throttling
+from rackbench.models.performance.results import Curve, StageFigures, Throttling
 from rackbench.models.performance.stages import measure_stages
 from rackbench.models.performance.throttling import find_throttling
 from rackbench.models.recommendation import recommend
@@ -38,7 +38,8 @@ class _Analysis:
         self.recording = recording
         self.missing: dict[str, str] = {}
         self.telemetry = Telemetry(recording.samples)
-        self.racks = find_racks(recording, self.telemetry)
+        self.listed_racks = find_racks(recording, self.telemetry)
+        self.racks = [rack for rack in self.listed_racks if rack.was_read] or self.listed_racks
         self.stages = list(recording.stages)
         self.idle = self._during([stage for stage in self.stages if stage.kind == "idle"])
         loaded = [stage for stage in self.stages if stage.kind != "idle"]
@@ -51,15 +52,11 @@ class _Analysis:
         telemetry, racks = self.telemetry, self.racks
         figures = measure_stages(self.stages, telemetry, racks, self.total_w)
         throttling = self._attempt("throttling", lambda: find_throttling(self.stages, telemetry, racks))
-        curves = find_curves(self.stages, figures, telemetry, racks, throttling) if self.stages else []
-        if not curves:
-            self.missing["knee"] = (
-                "No load was ramped. Use `rackbench run`, or mark stages with `job` `load` samples."
-            )
+        curves = self._attempt("knee", lambda: self._curves(figures, throttling)) or []
         stages = [
             self._judged(stage, each, throttling) for stage, each in zip(self.stages, figures, strict=True)
         ]
-        rack_findings = [self._rack(rack) for rack in racks]
+        rack_findings = [self._rack(rack) for rack in self.listed_racks]
         headroom = self._attempt("headroom", lambda: self._tightest(self.loaded))
         on_curve = [stage for stage in stages if not curves or stage.number in curves[0].stages]
         knee = curves[0].knee if curves else None
@@ -79,7 +76,7 @@ class _Analysis:
             curves=curves,
             racks=rack_findings,
             missing=self.missing,
-            problems=[*self.recording.problems, *polling_problems(self.recording.polls)],
+            problems=[*self.recording.problems, *polling_problems(self.recording.polls), *self._left_out()],
             timeline=thin_for_drawing(telemetry, racks, self.total_w),
         )
 
@@ -90,6 +87,13 @@ class _Analysis:
             if key:
                 self.missing.setdefault(key, str(reason))
             return None
+
+    def _curves(self, figures: list[StageFigures], throttling: Throttling | None) -> list[Curve]:
+        if curves := find_curves(self.stages, figures, self.telemetry, self.racks, throttling):
+            return curves
+        raise NotEnoughEvidence(
+            "No load was ramped. Use `rackbench run`, or mark stages with `job` `load` samples."
+        )
 
     def _during(self, stages: Sequence[Stage]) -> Mask:
         mask = np.zeros(len(self.telemetry.times_s), bool)
@@ -105,7 +109,7 @@ class _Analysis:
     def _tightest(self, during: Mask) -> Headroom:
         """A rack that has feeds but cannot be judged might be the tightest, so it leaves no answer."""
         rated = [rack for rack in self.racks if rack.settings and rack.settings.feeds]
-        read = [rack for rack in rated if rack.was_read] or rated or self.racks
+        read = rated or self.racks
         if not read:
             raise NotEnoughEvidence(
                 "No rack's power was recorded. Add its PDUs or BMCs to the site's sources."
@@ -113,6 +117,18 @@ class _Analysis:
         return min(
             (find_headroom(rack, self.telemetry, during) for rack in read), key=lambda each: each.headroom_w
         )
+
+    def _left_out(self) -> list[str]:
+        unread = [rack.name for rack in self.listed_racks if rack not in self.racks]
+        unrated = [rack.name for rack in self.racks if not (rack.settings and rack.settings.feeds)]
+        problems = [
+            f"{name} is in the site file but was never read, so no figure covers it." for name in unread
+        ]
+        if unread or len(unrated) < len(self.racks):
+            problems += [
+                f"{name} has no feeds in the site file, so its headroom is unknown." for name in unrated
+            ]
+        return problems
 
     def _rack(self, rack: RackParts) -> RackFindings:
         return RackFindings(
@@ -151,7 +167,7 @@ class _Analysis:
             )
         if self.power is None or stage is None or stage.power_w is None:
             raise NotEnoughEvidence("No power was measured under load, so there is no energy bill to add.")
-        racks = [rack for rack in self.racks if rack.was_read]
+        racks = self.racks
         nodes, gpus = [rack.node_count for rack in racks], [rack.gpu_count for rack in racks]
         system = System(
             busy_w=stage.power_w,

@@ -14,7 +14,6 @@ Role = Literal["feed", "node", "cooler", "other"]
 _GPU = re.compile(r"(^|/)gpu\d+$")
 _ROLE_BY_KIND: dict[str, Role] = {
     "pdu": "feed",
-    "meter": "feed",
     "power-shelf": "feed",
     "server": "node",
     "cooler": "cooler",
@@ -22,9 +21,9 @@ _ROLE_BY_KIND: dict[str, Role] = {
     "switch": "other",
 }
 _ROLE_BY_NAME: dict[str, Role] = {
-    r"pdu|feed|shelf": "feed",
-    r"cdu|rdhx|door|cooler|cra[ch]|pump": "cooler",
     r"switch|^sw[\W_\d]|panel|busbar|ups": "other",
+    r"pdu|feed|shelf|meter": "feed",
+    r"cdu|rdhx|door|cooler|cra[ch]|pump": "cooler",
 }
 
 

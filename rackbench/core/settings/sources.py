@@ -53,7 +53,7 @@ class Source(Settings):
     @field_validator("url")
     @classmethod
     def _log_beside_settings_file(cls, url: str, info: ValidationInfo) -> str:
-        if re.match("file:[^/]", url):
+        if re.fullmatch("file:[^/?#][^?#]*", url):
             return _beside_settings_file(Path(unquote(url.removeprefix("file:"))), info).absolute().as_uri()
         return url
 
