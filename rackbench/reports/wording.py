@@ -82,7 +82,7 @@ def capitalized(text: str) -> str:
 def stage_name(load: float | None, kind: str) -> str:
     if load is None:
         return "Measured window" if kind == "window" else capitalized(kind)
-    return percent(load) if load else "Idle"
+    return whole_percent(load) if load else "Idle"
 
 
 def batch_of_work(cost_per_unit: float) -> tuple[float, str]:

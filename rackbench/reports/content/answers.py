@@ -66,7 +66,7 @@ def _knee(knee: Knee) -> KeyFigure:
     if knee.load is None:
         nearly_peak = wording.blank_or(
             knee.load_at_95pct,
-            lambda load: f"Lowest tested load within 5% of the peak: {wording.percent(load)}.",
+            lambda load: f"Lowest tested load within 5% of the peak: {wording.whole_percent(load)}.",
         )
         return KeyFigure(KNEE, "No knee", _present(SHAPES_WITHOUT_KNEE.get(knee.shape, ""), nearly_peak))
     where = format_power(knee.power_w) if knee.power_w else "this load"
@@ -79,7 +79,7 @@ def _throttling(throttling: Throttling) -> KeyFigure:
     if not throttling.found:
         return KeyFigure(THROTTLING, "None seen", [throttling.summary])
     when = wording.blank_or(throttling.time, lambda time: f" at {wording.utc(time, '%H:%M:%S')}")
-    value = "Throttled" if throttling.load is None else f"At {wording.percent(throttling.load)} load"
+    value = "Throttled" if throttling.load is None else f"At {wording.whole_percent(throttling.load)} load"
     first = f"First to slow down: {throttling.entity}{when}." if throttling.entity else throttling.summary
     return KeyFigure(THROTTLING, value, _present(first, _cause(throttling.cause)), "warning")
 
@@ -109,7 +109,7 @@ def _left_as_recommended(headroom: Headroom, findings: Findings) -> str:
     left_w = next((stage.headroom_w for stage in findings.stages if stage.number == advice.stage), None)
     if left_w is None or advice.load is None or format_power(left_w) == format_power(headroom.headroom_w):
         return ""
-    return f"At {wording.percent(advice.load)} load, {format_power(left_w)} is left."
+    return f"At {wording.whole_percent(advice.load)} load, {format_power(left_w)} is left."
 
 
 def _cost(cost: Cost, work_unit: str) -> KeyFigure:
@@ -119,7 +119,7 @@ def _cost(cost: Cost, work_unit: str) -> KeyFigure:
     if cost.per_unit_of_work is not None:
         size, name = wording.batch_of_work(cost.per_unit_of_work)
         shares.append(f"{wording.money(cost.per_unit_of_work * size)} per {name} {work_unit}")
-    at_load = wording.blank_or(cost.load, lambda load: f" at {wording.percent(load)} load")
+    at_load = wording.blank_or(cost.load, lambda load: f" at {wording.whole_percent(load)} load")
     omitted = cost.leaves_out
     if len(omitted) > MOST_OMISSIONS:
         omitted = [*omitted[: MOST_OMISSIONS - 1], "and more"]

@@ -45,7 +45,10 @@ def curves_section(findings: Findings) -> Section:
         if len(stages) < 2:
             continue
         which = f"{curve_name(curve)}: " if len(findings.curves) > 1 else ""
-        caption = "Points are stages and the line is the best fit. Bars and bands are 95% intervals."
+        caption = (
+            "Points are stages and the line is the best fit. "
+            "Bars and bands are 95% intervals; a short bar hides behind its point."
+        )
         blocks += [
             Paragraph(which + curve.knee.summary),
             Chart(CurvePlot(stages, curve.knee, throttled, findings.work_unit), caption),
