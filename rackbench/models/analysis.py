@@ -10,7 +10,7 @@ from rackbench.core.rows import Stage
 from rackbench.core.tables import Recording
 from rackbench.models.cost.hourly import System, find_cost
 from rackbench.models.cost.results import Cost
-from rackbench.models.coverage import polling_problems
+from rackbench.models.coverage import meter_problems, more_nodes_than_declared, polling_problems
 from rackbench.models.facility.headroom import find_headroom
 from rackbench.models.facility.power import draw_of, summarize_power
 from rackbench.models.facility.results import Headroom, Power, RackFindings
@@ -76,7 +76,12 @@ class _Analysis:
             curves=curves,
             racks=rack_findings,
             missing=self.missing,
-            problems=[*self.recording.problems, *polling_problems(self.recording.polls), *self._left_out()],
+            problems=[
+                *self.recording.problems,
+                *polling_problems(self.recording.polls),
+                *meter_problems(self.draw, racks, telemetry, self.loaded),
+                *self._left_out(),
+            ],
             timeline=thin_for_drawing(telemetry, racks, self.total_w),
         )
 
@@ -169,6 +174,8 @@ class _Analysis:
             raise NotEnoughEvidence("No power was measured under load, so there is no energy bill to add.")
         racks = self.racks
         nodes, gpus = [rack.node_count for rack in racks], [rack.gpu_count for rack in racks]
+        if any(more_nodes_than_declared(rack, self.draw) for rack in racks):
+            nodes = gpus = [None]  # the site file and the meters disagree
         system = System(
             busy_w=stage.power_w,
             idle_w=self.power.idle_w,

@@ -1,6 +1,14 @@
-"""Which sources left gaps, from the record of polls."""
+"""Which sources left gaps, and which meters do not fit the racks."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import polars as pl
+
+from rackbench.models.facility.feed_loads import LEAST_COVERAGE
+from rackbench.models.facility.power import Draw, Mask
+from rackbench.models.telemetry import Telemetry
+from rackbench.models.topology import RackParts
 
 _WORTH_NAMING = 0.01  # share of a source's polls
 
@@ -30,3 +38,34 @@ def polling_problems(polls: pl.LazyFrame) -> list[str]:
                 "were skipped. Give it a longer interval."
             )
     return problems
+
+
+def meter_problems(
+    draw: Draw | None, racks: list[RackParts], telemetry: Telemetry, loaded: Mask
+) -> Iterator[str]:
+    members = draw.members if draw else []
+    if unplaced := [each for each in telemetry.entities("power_w") if "/" not in each and not draw]:
+        yield (
+            f"The power of {unplaced[0]} is not counted. Name each meter by its rack and its device, "
+            "such as rack1/pdu-a or rack1/node01."
+        )
+    if draw and loaded.any() and (known := np.isfinite(draw.total_w[loaded]).mean()) < LEAST_COVERAGE:
+        silent = np.isnan(telemetry.levels("power_w", members)[:, loaded]).sum(axis=1)
+        yield (
+            f"The whole draw is known for only {known:.0%} of the loaded time; {members[silent.argmax()]} "
+            "has the most gaps. The peak may be higher, and the energy takes the mean for the gaps."
+        )
+    for rack in racks:
+        if summed := more_nodes_than_declared(rack, draw):
+            yield (
+                f"{rack.name} has {rack.node_count} nodes in the site file, but {len(summed)} devices were "
+                f"added up as nodes ({summed[0]} to {summed[-1]}). Correct `nodes` or give hostnames. "
+                "List any PDU among them under [[racks.feeds]], or its draw counts twice."
+            )
+
+
+def more_nodes_than_declared(rack: RackParts, draw: Draw | None) -> list[str]:
+    """All that was added up as the rack's nodes, if the site file counts fewer."""
+    summed = sorted(set(rack.nodes).intersection(draw.members if draw else []))
+    counted = rack.settings.nodes if rack.settings else None
+    return summed if isinstance(counted, int) and len(summed) > counted else []

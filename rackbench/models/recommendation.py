@@ -23,7 +23,11 @@ def recommend(
     for stage in stages:
         if stage.load:
             by_load.setdefault(stage.load, []).append(stage)
-    objections = {load: _objections(repeats) for load, repeats in sorted(by_load.items())}
+    loaded = [stage for repeats in by_load.values() for stage in repeats]
+    objections = {
+        load: _objections(repeats) or _unmeasured(repeats, loaded)
+        for load, repeats in sorted(by_load.items())
+    }
     candidates = [by_load[load] for load in objections if not objections[load]]
     rejected = [f"{load:.0%} is ruled out: {' and '.join(why)}." for load, why in objections.items() if why]
     to_go_higher = _to_go_higher(stages, knee, throttling, headroom)
@@ -59,6 +63,17 @@ def _objections(repeats: Sequence[StageFindings]) -> list[str]:
         measured = any(stage.throughput for stage in repeats)
         found.append("it had not settled" if measured else "the job reported no work")
     return found
+
+
+def _unmeasured(repeats: Sequence[StageFindings], loaded: Sequence[StageFindings]) -> list[str]:
+    """A meter that drops out must not clear a load that the others were judged and priced on."""
+    for figure in ("headroom_w", "power_w"):
+        here, anywhere = (
+            any(getattr(stage, figure) is not None for stage in stages) for stages in (repeats, loaded)
+        )
+        if anywhere and not here:
+            return ["its whole draw was not measured"]
+    return []
 
 
 def _merit(repeats: Sequence[StageFindings], priced: bool) -> float:

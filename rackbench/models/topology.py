@@ -11,7 +11,7 @@ from rackbench.models.telemetry import Telemetry
 
 Role = Literal["feed", "node", "cooler", "other"]
 
-_GPU = re.compile(r"(^|/)gpu\d+$")
+_GPU = re.compile(r"(^|/)gpu\d+$", re.IGNORECASE)
 _ROLE_BY_KIND: dict[str, Role] = {
     "pdu": "feed",
     "power-shelf": "feed",
@@ -21,7 +21,7 @@ _ROLE_BY_KIND: dict[str, Role] = {
     "switch": "other",
 }
 _ROLE_BY_NAME: dict[str, Role] = {
-    r"switch|^sw[\W_\d]|panel|busbar|ups": "other",
+    r"switch|^sw[\W_\d]|panel|busbar|(?<![a-z])ups": "other",
     r"pdu|feed|shelf|meter": "feed",
     r"cdu|rdhx|door|cooler|cra[ch]|pump": "cooler",
 }
@@ -69,9 +69,8 @@ def _sort_parts(name: str, settings: Rack | None, entities: set[str], kinds: dic
     gpus = sorted(entity for entity in entities if _GPU.search(entity) and entity.count("/") != 1)
     roles: dict[str, Role] = {}
     for device in {"/".join(entity.split("/")[:2]) for entity in entities if "/" in entity}:
-        by_name = (
-            role for pattern, role in _ROLE_BY_NAME.items() if re.search(pattern, device[len(name) + 1 :])
-        )
+        own_name = device.partition("/")[2].lower()
+        by_name = (role for pattern, role in _ROLE_BY_NAME.items() if re.search(pattern, own_name))
         roles[device] = _ROLE_BY_KIND.get(kinds.get(device, "")) or next(by_name, "node")
     if settings:
         roles |= {f"{name}/{host}": "node" for host in settings.hostnames}

@@ -50,7 +50,9 @@ def test_dell_mean_power_and_its_late_switch_clock():
 def test_smc_switch_estimate_is_kept_apart():
     power = rackbench_json("analyze", sample("measured/mlperf/smc-8node-lora"))["power"]
     assert power["mean_w"] == pytest.approx(46_671, rel=0.005)
-    assert power["apart"] == [{"entity": "rack1/sw_0", "mean_w": 16_100, "measured": False}]
+    assert power["apart"] == [
+        {"entity": "rack1/sw_0", "mean_w": 16_100, "measured": False, "same_time": True}
+    ]
 
 
 @pytest.mark.parametrize(

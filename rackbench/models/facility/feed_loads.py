@@ -70,7 +70,8 @@ def rated_inlets(rack: RackParts, settings: Rack, telemetry: Telemetry) -> list[
         return inlets + [Inlet(entity, settings.feeds[0], 1, listed=False) for entity in twins]
     if unlisted:
         raise NotEnoughEvidence(
-            f"{unlisted[0]} was measured but has no rating. Add it to [[racks.feeds]] in the site file."
+            f"{unlisted[0]} was measured but has no rating. Add it to [[racks.feeds]] in the site file, "
+            "spelled exactly so."
         )
     return inlets
 

@@ -29,8 +29,9 @@ def find_headroom(rack: RackParts, telemetry: Telemetry, during: Mask) -> Headro
     inlets = rated_inlets(rack, settings, telemetry)
     loadings = [load_from_feeds(rack, inlets, telemetry, during)]
     # A PDU that fell silent at the highest load must not make the rack look lighter.
-    unseen = during & ~loadings[0].read
-    if unseen.sum() * telemetry.step_s >= SUSTAINED_S or not loadings[0].read.any():
+    seen = loadings[0].read & loadings[0].power_w.any()
+    unseen = during & ~seen
+    if unseen.sum() * telemetry.step_s >= SUSTAINED_S or not seen.any():
         with contextlib.suppress(NotEnoughEvidence):
             loadings.append(load_from_nodes(rack, inlets, telemetry, unseen))
     usable = [loading for loading in loadings if loading.power_w.any() and loading.apparent_va.any()]
@@ -39,7 +40,7 @@ def find_headroom(rack: RackParts, telemetry: Telemetry, during: Mask) -> Headro
             f"In that time the meters of {rack.name} read zero or were never all read at once. "
             "Check their sources and clocks."
         )
-    gaps = list(coverage_caveats(loadings[0].read.sum() / during.sum()))
+    gaps = list(coverage_caveats(seen.sum() / during.sum()))
     found = []
     for loading in usable:
         caveats = [

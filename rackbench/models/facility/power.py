@@ -91,7 +91,7 @@ def other_draws(rack: RackParts, telemetry: Telemetry, during: Mask) -> list[Oth
 def inlets_of(rack: RackParts) -> list[str]:
     """The feeds, less undeclared power shelves behind them, whose draw would count twice."""
     declared = [rack.settings.feed_entity(feed) for feed in rack.settings.feeds] if rack.settings else []
-    return [feed for feed in rack.feeds if feed in declared or "shelf" not in feed] or rack.feeds
+    return [feed for feed in rack.feeds if feed in declared or "shelf" not in feed.lower()] or rack.feeds
 
 
 def has_linked_units(feed: str, telemetry: Telemetry) -> bool:
@@ -119,6 +119,8 @@ def _draw_at(level: Level, racks: list[RackParts], telemetry: Telemetry) -> Draw
     draw = Draw(telemetry.levels("power_w", members).sum(axis=0), level, members)
     if not draw.slots_read:
         raise NotEnoughEvidence(f"the {level} were never all read at once")
+    if not (draw.total_w > 0).any():  # some PDUs report 0 W for what they do not measure
+        raise NotEnoughEvidence(f"the {level} read 0 W throughout")
     return draw
 
 
