@@ -135,3 +135,22 @@ def test_what_is_no_input_gets_one_message(tmp_path, name):
     assert refusal.stdout == ""
     assert refusal.stderr.startswith(f"Error: {tmp_path / name}: ")
     assert refusal.stderr.count("\n") == 1
+
+
+def marked_table(loads, line_end="\n"):
+    rows = ["time,entity,metric,value"]
+    for number, load in enumerate(loads):
+        time = 1_800_000_000 + number
+        rows += [f"{time},job,load,{load}", f"{time},rack1/pdu-a,power_w,5000"]
+    return line_end.join(rows).encode()
+
+
+def test_a_stage_mark_without_its_load_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_bytes(marked_table([0.6, "n/a", 1]))
+    assert "line 4: 'load' has no value" in rackbench("analyze", tmp_path / "t.csv", status=2).stderr
+
+
+def test_blank_loads_between_marks_and_old_mac_line_ends_are_read(tmp_path):
+    (tmp_path / "t.csv").write_bytes(marked_table([0.6, "", "", 1, "", ""], line_end="\r"))
+    stages = rackbench_json("analyze", tmp_path / "t.csv")["stages"]
+    assert [(stage["load"], stage["power_w"]) for stage in stages] == [(0.6, 5000), (1, 5000)]

@@ -82,12 +82,25 @@ def _typed(path: Path, rows: pl.LazyFrame) -> pl.LazyFrame:
     if schema["value"] == pl.String:
         cells = rows.collect()
         rows = cells.with_columns(value=read_numbers(path, cells, "value")).lazy()
-    rows = rows.cast({"value": pl.Float64}).filter(pl.col("value").is_finite())
+    rows = rows.cast({"value": pl.Float64})
+    _refuse_lost_loads(path, rows)
+    rows = rows.filter(pl.col("value").is_finite())
     if schema["time"] != pl.Datetime:
         cells = rows.collect()
         rows = cells.with_columns(time=read_times(path, cells, "time")).lazy()
     source = pl.col("source").cast(pl.String).fill_null("") if "source" in schema else pl.lit("table")
     return rows.with_columns(pl.col("time").dt.epoch("us").cast(tables.TIME), source=source)
+
+
+def _refuse_lost_loads(path: Path, rows: pl.LazyFrame) -> None:
+    """Without its mark, a stage would count as part of the one before."""
+    load = pl.when(pl.col("value").is_finite()).then("value")
+    marks = rows.filter(pl.col("metric").cast(pl.String) == "load").select(LINE, "metric", value=load)
+    loads = marks.collect(engine="streaming")
+    if 2 * loads["value"].null_count() <= len(loads):  # else a wide table with few marks was made long
+        value = pl.col("value")
+        lost = value.is_null() & value.forward_fill().ne_missing(value.backward_fill())
+        refuse_first(path, loads, lost, "metric", "has no value, so its stage is unknown")
 
 
 def _check(path: Path, rows: pl.LazyFrame, summary: pl.DataFrame) -> None:

@@ -15,7 +15,7 @@ _HEAD_BYTES = 100_000
 
 def read_columns(path: Path, required: Collection[str], optional: Collection[str] = ()) -> pl.DataFrame:
     """These columns as trimmed text, null where a cell is empty, with each row's number in LINE."""
-    header_line, separator, names = _find_header(path, required)
+    header_line, separator, line_end, names = _find_header(path, required)
     wanted = [name for name in (*required, *optional) if name in names]
     if repeated := [name for name in wanted if names.count(name) > 1]:
         raise InputError(f"{path}, line {header_line}: there are two columns named {repeated[0]}")
@@ -25,6 +25,7 @@ def read_columns(path: Path, required: Collection[str], optional: Collection[str
             path,
             glob=False,
             separator=separator,
+            eol_char=line_end,
             skip_lines=header_line - 1,
             has_header=False,
             schema={f"cell {index}": pl.String for index in range(len(names) + 1)},
@@ -61,11 +62,12 @@ def _trimmed(cell: pl.Expr) -> pl.Expr:
     return pl.when(text != "").then(text)
 
 
-def _find_header(path: Path, required: Collection[str]) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, required: Collection[str]) -> tuple[int, str, str, list[str]]:
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES).decode("utf-8-sig", errors="replace")
     nearest: set[str] = set()
-    for number, line in enumerate(head.split("\n"), 1):
+    line_end = "\n" if "\n" in head else "\r"
+    for number, line in enumerate(head.split(line_end), 1):
         for separator in _SEPARATORS:
             cells = next(
                 csv.reader([line.replace("\r", " ")], delimiter=separator, skipinitialspace=True), []
@@ -73,7 +75,7 @@ def _find_header(path: Path, required: Collection[str]) -> tuple[int, str, list[
             names = [cell.strip().lower() for cell in cells]
             nearest = max(nearest, set(required) & set(names), key=len)
             if len(nearest) == len(required):
-                return number, separator, names
+                return number, separator, line_end, names
     lacking = ", ".join(name for name in required if name not in nearest)
     cause = f"the header lacks {lacking}" if nearest else "found no header in UTF-8 text"
     raise InputError(f"{path}: {cause}. The table needs the columns {', '.join(required)}.")
