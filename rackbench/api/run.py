@@ -1,6 +1,7 @@
 """The benchmark: check, confirm, ramp and restore."""
 
 import asyncio
+import os
 import shutil
 import uuid
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from rackbench.benchmark.changes import Changes, ShellFor
-from rackbench.benchmark.gpus import PowerCaps, survey
+from rackbench.benchmark.gpus import Gpu, PowerCaps, survey
 from rackbench.benchmark.interlocks import Interlocks
 from rackbench.benchmark.journal import Journal, holding, open_journals
 from rackbench.benchmark.readings import Readings
@@ -95,6 +96,7 @@ def run(
     with holding(inputs.hosts):
         _require_no_leftovers(inputs.hosts)
         gpus = asyncio.run(survey(inputs.site, shell_for, clock, must_be_free=workload is not None))
+        _prepare_guards(inputs, gpus, Path(os.devnull), clock)  # a mistake should show before the question
         confirm(describe(inputs.site, inputs.plan, gpus))
         with diverting_signals(lambda name: brake.pull(Stop("failure", f"interrupted by {name}"))):
             ramp = partial(run_ramp, clock=clock, shell_for=shell_for, workload=workload, progress=progress)
@@ -114,15 +116,10 @@ async def run_ramp(
     token: str | None = None,
 ) -> Outcome:
     """The ramp itself. Only `shell_for` reaches nodes. With no `workload` it follows the plan's log."""
-    site, plan, readings = inputs.site, inputs.plan, Readings()
+    site, plan = inputs.site, inputs.plan
     job_log = (plan.workload.follow or out / EVIDENCE / "job.log").absolute()
     gpus = await survey(site, shell_for, clock, must_be_free=workload is not None)
-    interlocks = Interlocks(site, plan.limits, gpus, readings)
-    log = Source.check(
-        {"entity": JOB, "url": job_log.as_uri(), "interval": f"{interlocks.power_interval_s:f}s"}
-    )
-    poller = Poller([*(each for each in site.sources if each.entity != JOB), log], clock)
-    poller.listeners.append(readings.hear)
+    readings, interlocks, poller = _prepare_guards(inputs, gpus, job_log, clock)
     journal = Journal(
         token=token or uuid.uuid4().hex, run=out.absolute(), secret_variables=inputs.secret_variables
     )
@@ -131,6 +128,20 @@ async def run_ramp(
     caps = PowerCaps(gpus, changes)
     bench = Bench(plan, clock, recorder, readings, interlocks, caps, brake or Brake(), workload, job_log)
     return await _record(bench, poller, Runner(bench, changes, shell_for), progress)
+
+
+def _prepare_guards(
+    inputs: RampInputs, gpus: list[Gpu], job_log: Path, clock: Clock
+) -> tuple[Readings, Interlocks, Poller]:
+    """Contacts nothing. Fails on a missing secret, an unknown protocol or a guard without a source."""
+    site, plan, readings = inputs.site, inputs.plan, Readings()
+    interlocks = Interlocks(site, plan.limits, gpus, readings)
+    log = Source.check(
+        {"entity": JOB, "url": job_log.as_uri(), "interval": f"{interlocks.power_interval_s:f}s"}
+    )
+    poller = Poller([*(each for each in site.sources if each.entity != JOB), log], clock)
+    poller.listeners.append(readings.hear)
+    return readings, interlocks, poller
 
 
 async def _record(

@@ -1,5 +1,6 @@
 """The GPUs that a run will cap, as they were found."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from rackbench.benchmark.changes import Changes, ShellFor
@@ -7,7 +8,7 @@ from rackbench.benchmark.controls import nvidia_smi
 from rackbench.benchmark.journal import Setting
 from rackbench.benchmark.waiting import Brake, list_failures, on_each_host
 from rackbench.core.clock import Clock
-from rackbench.core.errors import InputError, SourceError
+from rackbench.core.errors import InputError, RackbenchError, SourceError
 from rackbench.core.settings.site import Site
 
 
@@ -67,6 +68,12 @@ class PowerCaps:
             [(gpu.setting, cap) for gpu, cap in zip(self.gpus, caps_w, strict=True)], brake
         )
         self.total_w = sum(caps_w)
+
+    async def hold_down(self, host: str) -> None:
+        """The lowest caps on one node, so that a node that fails keeps no other high."""
+        lowest = [(gpu.setting, gpu.min_cap_w) for gpu in self.gpus if gpu.setting.host == host]
+        with suppress(RackbenchError):  # the restore names each cap that is not back
+            await self._changes.apply(lowest, Brake())
 
 
 def cap_at(share: float, min_cap_w: float, found_w: float) -> float:

@@ -68,8 +68,12 @@ def state_folder() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "rackbench"
 
 
+def journal_paths() -> list[Path]:
+    return sorted(state_folder().glob("*.json"))
+
+
 def open_journals() -> list[Journal]:
-    return [Journal.load(path) for path in sorted(state_folder().glob("*.json"))]
+    return [Journal.load(path) for path in journal_paths()]
 
 
 @contextmanager

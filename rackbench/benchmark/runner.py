@@ -8,9 +8,9 @@ from typing import NamedTuple
 from rackbench.benchmark.changes import Changes, ShellFor
 from rackbench.benchmark.controls import nvidia_smi
 from rackbench.benchmark.stages import Bench, Stages
-from rackbench.benchmark.waiting import Brake, Stop, StoppedError, name_some, on_each_host
+from rackbench.benchmark.waiting import Stop, StoppedError, name_some, on_each_host
 from rackbench.collectors.poller import Poller
-from rackbench.core.errors import InputError, RackbenchError
+from rackbench.core.errors import InputError, RackbenchError, SourceError
 from rackbench.core.units import format_duration
 
 GUARDS_READY_WITHIN_S = 300.0
@@ -124,14 +124,13 @@ class Runner:
             await bench.clock.sleep(self._tick_s)
         problems = problems or await self._end_job()  # it may have been starting
         hosts = {setting.host for setting in self._changes.journal.settings}
-        over_limit = stop is not None and stop.kind == "limit"
-        if bench.workload:
-            loaded = hosts if problems else await self._hosts_still_loaded(hosts)
-        else:
-            loaded = hosts if over_limit else set()
-        if loaded and over_limit:
-            with suppress(RackbenchError):  # the caps are named below either way
-                await bench.caps.set(bench.caps.lowest_w, Brake())
+        loaded: set[str] = set()
+        if problems or (bench.workload is None and stop and stop.kind == "limit"):
+            loaded = hosts
+            await on_each_host(bench.clock, loaded, bench.caps.hold_down)
+        elif bench.workload and self._stages.job_expected:
+            answers, _ = await on_each_host(bench.clock, hosts, self._stays_loaded)
+            loaded = {host for host in answers if answers[host]}
         return problems + await self._changes.restore(except_hosts=loaded)
 
     async def _end_job(self) -> list[str]:
@@ -142,19 +141,22 @@ class Runner:
             return [str(error)]
         return []
 
-    async def _hosts_still_loaded(self, hosts: set[str]) -> set[str]:
-        """Ranks on other nodes may outlive their launcher. A silent host is left to the restore."""
-        clock = self._bench.clock
+    async def _stays_loaded(self, host: str) -> bool:
+        """Ranks may outlive their launcher, and are held down at once, since nothing guards them any more.
+
+        One failed look does not pass for an idle node. A node that never answers is left to the restore.
+        """
+        clock, loaded = self._bench.clock, False
         deadline_s = clock.now_s() + LOAD_GONE_WITHIN_S
-        while self._stages.job_expected:
-            processes, _ = await on_each_host(
-                clock, hosts, lambda host: nvidia_smi.read_processes(self._shell_for(host))
-            )
-            hosts = {host for host in processes if processes[host]}
-            if not hosts or clock.now_s() > deadline_s:
-                return hosts
+        while clock.now_s() <= deadline_s:
+            with suppress(SourceError):
+                if not await nvidia_smi.read_processes(self._shell_for(host)):
+                    return False
+                if not loaded:
+                    loaded = True
+                    await self._bench.caps.hold_down(host)
             await clock.sleep(LONGEST_TICK_S)
-        return set()
+        return loaded
 
 
 def _failure(error: Exception) -> Stop:

@@ -22,7 +22,7 @@ def describe(site: Site, plan: Plan, gpus: list[Gpu]) -> list[str]:
     ]
     return [
         *_cap_changes(gpus),
-        f"start and later end this job: {shlex.join(work.command)}"
+        f"start this job on this machine, and later end it: {shlex.join(work.command)}"
         if work.command
         else f"slow down the running job that writes {work.follow}, and leave it running",
         f"hold {', '.join(stages)} of full rack power for {shortest} to {longest} each{sustain}",

@@ -43,6 +43,8 @@ def run(site: Path, plan: Path, costs: Path | None, out: Path, yes: bool, as_jso
                 write_report([findings], out / "report.html")
             show_findings(findings, as_json)
             _say(f"Report: {out / 'report.html'}")
+            if outcome.exit_status:  # the findings have pushed it off the screen
+                _show_outcome(outcome)
         except (RackbenchError, OSError) as error:
             _say(f"The run is in {out}, but it could not be reported: {error}")
             sys.exit(outcome.exit_status or RackbenchError.exit_status)

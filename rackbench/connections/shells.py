@@ -3,14 +3,17 @@
 import asyncio
 import os
 import shlex
+import signal
 import socket
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 
 from rackbench.core.errors import SourceError
 from rackbench.core.shell import Completed, Shell
 
 SSH_FAILED = 255
+DEATH_TIMEOUT_S = 2.0
 
 
 def child_environment(secret_variables: Collection[str]) -> dict[str, str]:
@@ -47,9 +50,16 @@ class LocalShell:
             raise SourceError(f"{command[0]} did not finish within {timeout_s:g} s") from None
         finally:
             if process.returncode is None:
-                process.kill()
-                await process.wait()
+                await _kill(process)
         return Completed(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+
+
+async def _kill(process: asyncio.subprocess.Process) -> None:
+    """With its children: that of a wrapper could make its change after the undoing."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    with suppress(TimeoutError):  # a process stuck in the GPU driver does not die
+        await asyncio.wait_for(process.wait(), DEATH_TIMEOUT_S)
 
 
 class SshShell:

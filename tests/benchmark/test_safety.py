@@ -143,3 +143,32 @@ def test_a_full_disk_stops_the_run_and_the_caps_still_go_back(tmp_path, monkeypa
 
     assert_stopped(ramp(tmp_path, at=HOLDING, fault=fill, simulated=False), 4, "No space left")
     assert journal.open_journals() == []
+
+
+def test_a_node_out_of_reach_keeps_no_other_from_being_held_down(tmp_path):
+    async def cut_off(rack, clock, host, command):
+        if host == "node02" and rack.faults.extra_draw_w:
+            raise SourceError("no route to host")
+
+    seen = ramp(tmp_path, at=HOLDING, fault=overload, shell=intercepting(cut_off), follow=True)
+    assert set(seen.rack.plant.gpus.limit_w[0]) == {200}
+
+
+@pytest.mark.parametrize("fault", [overload, lambda rack: rack.faults.silent.add("pdu-a")])
+@pytest.mark.parametrize("failed_looks", [0, 1])
+def test_ranks_that_outlive_the_job_are_held_down_at_once(tmp_path, fault, failed_looks):
+    caps_at_each_look = []
+
+    async def linger(rack, clock, host, command):
+        struck = rack.faults.extra_draw_w or rack.faults.silent
+        if struck and host == "node02" and "compute-apps" in command[1]:
+            caps_at_each_look.append(rack.plant.gpus.limit_w[1].max())
+            if len(caps_at_each_look) <= failed_looks:
+                raise SourceError("connection reset")
+            return Completed(0, "GPU-1, 4242, python\n", "")
+        return None
+
+    seen = ramp(tmp_path, at=HOLDING, fault=fault, shell=intercepting(linger))
+    assert caps_at_each_look[failed_looks] > caps_at_each_look[failed_looks + 1] == 200
+    assert [set(node) for node in seen.rack.plant.gpus.limit_w] == [{FOUND_W}, {200}]
+    assert (seen.outcome.exit_status, len(seen.outcome.unrestored)) == (4, 8)

@@ -1,6 +1,8 @@
 import asyncio
 import os
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from rackbench.connections.shells import LocalShell, child_environment, shell_for
@@ -43,3 +45,13 @@ def test_children_get_no_secret(monkeypatch):
     done = asyncio.run(shell_for("localhost", child_environment(["HALL_COMMUNITY"])).run(["env"], 30))
     assert "PATH=" in done.stdout
     assert "hunter" not in done.stdout
+
+
+def test_a_late_command_is_ended_with_its_children(tmp_path):
+    script = f"sleep 20 & echo $! > {tmp_path}/pid; wait $! || exit; true"
+    wrapper = f"sh -c '{script} && touch {tmp_path}/landed'; true"
+    with pytest.raises(SourceError, match="did not finish"):
+        asyncio.run(LocalShell(os.environ).run(["sh", "-c", wrapper], 1))
+    assert not (tmp_path / "landed").exists()
+    with suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int((tmp_path / "pid").read_text())).status() == psutil.STATUS_ZOMBIE

@@ -85,7 +85,7 @@ def test_overcurrent_exits_1_with_a_report(rack, tmp_path):
         rack.faults.extra_draw_w["pdu-a"] = 80_000
         said = process.communicate()[1]
     assert (process.returncode, rack.caps_w, rack.job_running) == (1, FOUND_W, False), said
-    assert "Stopped: overcurrent: rack1/pdu-a" in said
+    assert "Stopped: overcurrent: rack1/pdu-a" in said.partition("Report:")[2]
     assert (tmp_path / "run" / "report.html").exists()
 
 
@@ -122,3 +122,19 @@ def test_after_a_kill_restore_ends_a_stubborn_detached_job_and_puts_the_caps_bac
 
 def test_restore_refuses_a_path_that_is_no_run(tmp_path):
     assert "typo" in rackbench("restore", tmp_path / "typo", status=2).stderr
+
+
+def test_a_missing_secret_shows_before_the_question(rack, tmp_path):
+    env = rack.env | {"RACKBENCH_SIMULATED_PASSWORD": ""}
+    said = rackbench(*arguments(rack, tmp_path), env=env, status=2).stderr
+    assert "RACKBENCH_SIMULATED_PASSWORD" in said
+    assert "This run will" not in said
+
+
+def test_restore_without_a_run_is_not_stopped_by_one_damaged_journal(rack, tmp_path):
+    with under_load(rack, tmp_path):
+        pass
+    damaged = tmp_path / "state" / "rackbench" / f"{'0' * 32}.json"
+    damaged.write_text("")
+    assert damaged.name in rackbench("restore", env=rack.env, status=4).stdout
+    assert (rack.caps_w, rack.job_running) == (FOUND_W, False)
