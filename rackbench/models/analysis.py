@@ -109,7 +109,9 @@ class _Analysis:
 
     def _power(self, racks: list[RackParts]) -> Power:
         draw = self.draw if self.draw and racks == self.racks else draw_of(racks, self.telemetry)
-        return summarize_power(draw, racks, self.telemetry, self.loaded, self.idle)
+        power = summarize_power(draw, racks, self.telemetry, self.loaded, self.idle)
+        is_ramp = len({stage.load for stage in self.stages if stage.load}) > 1  # its spread is no uncertainty
+        return power.model_copy(update={"mean_interval_w": None}) if is_ramp else power
 
     def _tightest(self, during: Mask) -> Headroom:
         """A rack that has feeds but cannot be judged might be the tightest, so it leaves no answer."""

@@ -43,7 +43,7 @@ def recommend(
         load=best.load,
         stage=best.number,
         summary=f"Run at {best.load:.0%} load{draw}{_cap(best)}{_proviso(unchecked)}.",
-        why=[f"It has {merit} of the tested loads that nothing rules out.", *rejected],
+        why=[f"It gives {merit} among the loads that were tested and not ruled out.", *rejected],
         to_go_higher=to_go_higher,
     )
 
@@ -94,7 +94,7 @@ def _unchecked(stage: StageFindings, headroom: Headroom | None) -> list[str]:
 
 
 def _proviso(unchecked: list[str]) -> str:
-    return f", once you have confirmed that {' and that '.join(unchecked)}" if unchecked else ""
+    return f". Confirm first what this data cannot show: {'; '.join(unchecked)}" if unchecked else ""
 
 
 def _cap(stage: StageFindings) -> str:

@@ -20,7 +20,8 @@ def test_both_racks_get_the_four_answers(demo):
     assert "Simulated" in (out / "report.html").read_text()
     for found in racks:
         assert found["simulated"]
-        assert (found["missing"], found["problems"]) == ({}, [])
+        assert found["missing"] == {}
+        assert found["headroom"]["notes"] == []
         assert [stage["load"] for stage in found["stages"]] == [0, 0.6, 0.75, 0.9, 1]
         assert found["power"]["measured_at"] == "feeds"
         assert found["headroom"]["headroom_w"] > 0

@@ -102,7 +102,6 @@ def _clock_shift_s(path: Path, first_s: float, usual_start_s: float, seen: Obser
         return 0.0
     seen.problems.append(
         f"{path.name}: its clock is {abs(shift_s) / 3600:g} hours {'behind' if shift_s > 0 else 'ahead of'} "
-        f"the other logs, probably by a time zone. It was shifted, and then starts "
-        f"{left_s:.0f} s from them."
+        f"the other logs, probably by a time zone. It was shifted by that much."
     )
     return shift_s

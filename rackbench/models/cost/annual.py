@@ -81,7 +81,7 @@ def _electricity(cases: Cases) -> list[Line]:
         mean_kw = busy_kw * busy + idle_kw * (1 - busy)
         lines.append(Line("energy", "electricity", mean_kw * pue * HOURS_PER_YEAR * rate, arithmetic))
     if "demand rate" in cases:
-        rate, pue, peak_kw = cases["demand rate"], cases["PUE"], cases["peak power"] / 1000
+        rate, pue, peak_kw = cases["demand rate"], cases["PUE"], cases["billed demand"] / 1000
         arithmetic = f"{peak_kw[0]:,.2f} kW × PUE {pue[0]:g} × {rate[0]:g} per kW-month × 12"
         lines.append(Line("demand charge", "electricity", peak_kw * pue * rate * 12, arithmetic))
     return lines

@@ -110,9 +110,9 @@ def _notes(costs: Costs, inputs: dict[str, Input], left_out: list[str]) -> list[
     notes = [f"This cost leaves out: {'; '.join(left_out)}."] if left_out else []
     if "busy power" in inputs and "idle power" not in inputs and costs.utilization:
         notes.append("Idle power was not measured, so idle hours are billed at busy power. Set idle_power_w.")
-    if "peak power" in inputs and inputs["peak power"].measured:
+    if "billed demand" in inputs and inputs["billed demand"].measured:
         notes.append(
-            "The demand charge uses this run's power. Set peak_power_w to the demand that is billed."
+            "The demand charge uses the mean power under load. Set peak_power_w to the demand that is billed."
         )
     if not all(each.range_declared for each in inputs.values()):
         notes.append(

@@ -84,7 +84,7 @@ def _electricity_inputs(costs: Costs, system: System) -> dict[str, Input]:
     if tariff.demand_per_kw_month:
         inputs["demand rate"] = _assumed(tariff.demand_per_kw_month, f"{costs.currency}/kW-month")
         peak = _power(costs.peak_power_w, system.peak_w)
-        inputs["peak power"] = max(peak, busy, key=lambda power: power.value)
+        inputs["billed demand"] = max(peak, busy, key=lambda power: power.value)
     if inputs:
         inputs["PUE"] = _assumed(costs.pue or Ranged(value=1), "ratio", least=1)
     return inputs

@@ -93,8 +93,8 @@ def _unmetered(rack: RackParts, loading: Loading, telemetry: Telemetry, during: 
 
 
 def _voltage_caveat(entity: str, declared_v: float, telemetry: Telemetry, during: Mask) -> Iterator[Caveat]:
-    read_v = telemetry.readings("voltage_v", [entity, f"{entity}/L1"])[:, during]
-    if not (read_v > 0).any():
+    places_v = telemetry.readings("voltage_v", [entity, f"{entity}/L1"])[:, during]
+    if (read_v := next((row for row in places_v if (row > 0).any()), None)) is None:
         return
     usual_v = float(np.median(read_v[read_v > 0]))
     # A PDU may report line to line or line to neutral.

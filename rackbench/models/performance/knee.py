@@ -59,7 +59,7 @@ def _judge(group: list[StageFigures], limit_between: LimitFinder) -> Knee:
     if len(sweep.loads) < 2:
         return knee
     near_peak = lowest_load_near_peak(stages)
-    summary = f"{knee.summary} {near_peak:.0%} is the lowest tested load within 95% of peak throughput."
+    summary = f"{knee.summary} {near_peak:.0%} is the lowest tested load within 5% of peak throughput."
     if unsettled := sum(stage.settled is False for stage in stages):
         summary += f" {unsettled} of {len(stages)} stages had not settled; hold them longer to confirm."
     elasticities = np.diff(np.log(sweep.throughputs)) / np.diff(np.log(sweep.loads))

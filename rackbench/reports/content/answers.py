@@ -56,8 +56,8 @@ def _cause(cause: Cause | None) -> str:
     return f"Cause: {CAUSES[cause]}." if cause else ""
 
 
-def _range(interval: Interval | None, write: Callable[[Interval], str], subject: str = "") -> str:
-    return f"{subject}95% interval: {write(interval)}" if interval and interval[0] < interval[1] else ""
+def _range(interval: Interval | None, write: Callable[[Interval], str]) -> str:
+    return f"95% interval: {write(interval)}" if interval and interval[0] < interval[1] else ""
 
 
 def _knee(knee: Knee) -> KeyFigure:
@@ -98,8 +98,8 @@ def _headroom(headroom: Headroom, findings: Findings) -> KeyFigure:
         _left_as_recommended(headroom, findings),
         "An upper bound: the true headroom may be smaller." if headroom.upper_bound else "",
     )
-    subject = "Bound's " if headroom.upper_bound else ""
-    interval = _range(headroom.headroom_interval_w, wording.power_span, subject)
+    ends_w = headroom.headroom_interval_w
+    interval = _range((-ends_w[1], -ends_w[0]) if ends_w and over else ends_w, wording.power_span)
     return KeyFigure(HEADROOM, value, lines, "warning" if over else "plain", interval)
 
 

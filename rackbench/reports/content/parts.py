@@ -22,6 +22,8 @@ COOLING = {
 
 def _reasons_section(findings: Findings) -> Section:
     advice = findings.recommendation
+    if not advice.why:
+        return Section("To go higher", [Bullets(advice.to_go_higher)])
     return Section("Reasons", [Bullets(advice.why), Bullets(advice.to_go_higher, "To go higher")])
 
 

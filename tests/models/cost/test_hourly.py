@@ -44,7 +44,11 @@ def test_the_worked_example():
     assert [round(line.per_year) for line in cost.lines] == [751_369, 150_000, 92_637, 29_700]
     assert (round(cost.per_training_hour, 2), round(cost.per_gpu_hour, 3)) == (144.72, 2.010)
     assert cost.per_unit_of_work == pytest.approx(144.72 / 3.6e6, rel=1e-4)
-    assert {each.name for each in cost.inputs if each.measured} == {"busy power", "idle power", "peak power"}
+    assert {each.name for each in cost.inputs if each.measured} == {
+        "busy power",
+        "idle power",
+        "billed demand",
+    }
     assert cost.lines[0].arithmetic == "3,000,000 × 0.250456 (capital recovery over 5 years at 8%)"
     assert cost.leaves_out == []
     low, high = cost.per_training_hour_interval  # just outside the 5th and 95th percentiles
