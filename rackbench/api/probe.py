@@ -13,7 +13,7 @@ from rackbench.core.settings.sources import Source
 
 def probe(target: str, **settings: object) -> Observation:
     """`settings` are those of a source in the site file, such as `profile` or `fingerprint`."""
-    if "://" not in target:
+    if "://" not in target and ("@" not in target or Path(target).exists()):
         from rackbench.collectors.logs.recognize import read_file
 
         return read_file(Path(target))

@@ -90,7 +90,7 @@ class Stages:
             self._begin(Stage(0, "idle", 0.0, None, None))
             await self._hold(bench.plan.hold.min_s, bench.plan.hold.max_s)
             self.end()
-            bench.brake.raise_if_pulled()
+            self._begin(Stage(0, "ramp", bench.plan.loads[0], None, None))  # the job's start is no idling
             await bench.workload.start(bench.job_log)
             await self._await_progress()
         await self._measure()
@@ -109,7 +109,8 @@ class Stages:
         if self.finished and load <= (self.finished[-1].load or 0):
             self.note(f"the {load:.0%} stage was left out: the lowest caps already gave more")
             return
-        self._begin(Stage(0, "ramp", load, None, None))
+        if not self.current:
+            self._begin(Stage(0, "ramp", load, None, None))
         for _ in range(MAX_STEPS):
             if (caps_w := climb.next_caps_w(load)) is None:
                 break
