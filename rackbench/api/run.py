@@ -60,9 +60,7 @@ class RampInputs:
     @property
     def secret_variables(self) -> list[str]:
         sources = self.site.sources
-        return sorted(
-            {name for each in sources for name in (each.community_env, each.user_env, each.password_env)}
-        )
+        return sorted({name for each in sources for name in each.secret_variables})
 
     def _check_site(self, path: Path) -> None:
         if not self.site.racks:

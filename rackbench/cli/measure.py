@@ -15,6 +15,10 @@ from rackbench.core.units import format_duration, parse_duration_s
 @click.argument("target")
 @click.option("--profile", type=Path, help="A Modbus register map, or an SNMP profile of your own.")
 @click.option("--fingerprint", help="SHA-256 of the self-signed certificate to trust.")
+@click.option("--snmp-version", help="1, 2c or 3.")
+@click.option("--auth-protocol", help="SNMP v3: md5, sha, sha224, sha256, sha384 or sha512.")
+@click.option("--privacy-protocol", help="SNMP v3: des, aes, aes192 or aes256.")
+@click.option("--pattern", help="A regular expression for a job's own progress lines.")
 @click.option("--timeout", help="How long to wait for an answer.  [default: 5s]")
 @json_option
 def probe(target: str, as_json: bool, **settings: object) -> None:

@@ -15,6 +15,11 @@ _COLLECTORS = {
     "http": "devices.exporter.collector:ExporterCollector",
     "https": "devices.exporter.collector:ExporterCollector",
     "modbus": "devices.modbus.collector:ModbusCollector",
+    "ipmi": "devices.ipmi.collector:IpmiCollector",
+    "bacnet": "devices.bacnet.collector:BacnetCollector",
+    "nvml": "devices.gpu.nvml:NvmlCollector",
+    "nvidia-smi": "devices.gpu.nvidia_smi:NvidiaSmiCollector",
+    "amd-smi": "devices.gpu.amd_smi:AmdSmiCollector",
     "file": "logs.follower:JobLogCollector",
 }
 

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
@@ -31,6 +31,11 @@ class Source(Settings):
     timeout_s: Seconds = Field(default=5.0, alias="timeout")
     profile: RelativePath | None = None  # a Modbus register map, or an SNMP profile of the user's own
     fingerprint: str | None = None  # SHA-256 of a self-signed certificate to trust
+    snmp_version: Literal["1", "2c", "3"] | None = None
+    auth_protocol: Literal["md5", "sha", "sha224", "sha256", "sha384", "sha512"] | None = None  # SNMP v3
+    privacy_protocol: Literal["des", "aes", "aes192", "aes256"] | None = None
+    privacy_password_env: Variable = "RACKBENCH_PRIVACY_PASSWORD"
+    pattern: str | None = None  # a regular expression for a job's own progress lines
     community_env: Variable = "RACKBENCH_COMMUNITY"
     user_env: Variable = "RACKBENCH_USER"
     password_env: Variable = "RACKBENCH_PASSWORD"
@@ -60,6 +65,10 @@ class Source(Settings):
     @property
     def address(self) -> SplitResult:
         return urlsplit(self.url)
+
+    @property
+    def secret_variables(self) -> list[str]:
+        return [self.community_env, self.user_env, self.password_env, self.privacy_password_env]
 
     def secret(self, variable: str) -> str:
         if not (value := os.environ.get(variable)):
