@@ -16,7 +16,7 @@ def probe(target: str, **settings: object) -> Observation:
     if "://" not in target and ("@" not in target or Path(target).exists()):
         from rackbench.collectors.logs.recognize import read_file
 
-        return read_file(Path(target))
+        return read_file(Path(target), str(settings.get("pattern", "")) or None)
     source = Source.check({"entity": DEVICE, "url": target, **settings})
     try:
         return asyncio.run(_read_once(source))

@@ -1,0 +1,41 @@
+"""HPL, in netlib's and NVIDIA's layout, and HPL-MxP."""
+
+import re
+
+from rackbench.collectors.logs.scanning import NUMBER, Verdict, figures, numbered_lines, verdict
+from rackbench.core.rows import DEVICE, Fact, Observation
+
+_RESULT = re.compile(
+    rf"\bW[RC]\w{{1,12}} +(?P<hpl_n>\d+) +(?P<hpl_nb>\d+) +(?P<hpl_p>\d+) +(?P<hpl_q>\d+) +"
+    rf"(?P<hpl_time_s>{NUMBER}) +(?P<hpl_gflops>{NUMBER})(?: +\( *(?P<hpl_gflops_per_gpu>{NUMBER})\))?\s*$"
+)
+_MXP_RESULT = re.compile(
+    rf"(?<!LU )GFLOPS = *(?P<hpl_mxp_gflops>{NUMBER}), per GPU = *(?P<hpl_mxp_gflops_per_gpu>{NUMBER}) "
+)
+_RESIDUAL = re.compile(r"\|\|Ax-b\|\|.{0,200}\.{4} (PASSED|FAILED)")
+_BANNER = re.compile(r"HPLinpack|HPL-NVIDIA|HPL[- ]MxP|T/V +N +NB")
+
+
+def read_hpl(text: str) -> Observation | None:
+    if not _BANNER.search(text):
+        return None
+    facts: list[Fact] = []
+    results: list[int] = []  # their lines
+    checks: dict[int, tuple[Verdict, int]] = {}  # by the result that they judge
+    is_mxp = bool(re.search("HPL[- ]MxP", text))
+    for number, line in numbered_lines(text):
+        if found := _RESULT.search(line) or _MXP_RESULT.search(line):
+            results.append(number)
+            facts += figures(DEVICE, found.groupdict(), {"result": str(len(results))}, number)
+        elif residual := _RESIDUAL.search(line):
+            judged = len(results) + is_mxp  # MxP prints the check above its result
+            if judged not in checks or residual[1] == "FAILED":  # old versions print three checks
+                checks[judged] = ("pass" if residual[1] == "PASSED" else "fail", number)
+    for result in range(1, max([len(results), *checks, 1]) + 1):
+        outcome, line_number = checks.get(
+            result, ("incomplete", results[result - 1] if result <= len(results) else None)
+        )
+        if outcome == "pass" and result > len(results):
+            outcome = "incomplete"
+        facts.append(verdict(DEVICE, "hpl", outcome, line_number, {"result": str(result)}))
+    return Observation("hpl", facts=facts)

@@ -1,0 +1,64 @@
+"""What readers of tools' output share."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from rackbench.core.rows import Fact
+
+NUMBER = r"[-+]?\d{1,20}(?:\.\d{1,20})?(?:[eE][-+]?\d{1,2})?"
+_COLOR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
+
+Verdict = Literal["pass", "fail", "incomplete"]
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Without colors. Records that a carriage return separates share their line's number."""
+    for number, line in enumerate(_COLOR.sub("", text).split("\n"), 1):
+        for record in line.split("\r"):
+            if record.strip():
+                yield number, record
+
+
+def json_document(text: str) -> dict[str, Any]:
+    """The first object that opens a line, since tools print warnings above theirs. Empty if it is cut."""
+    start = re.search(r"^\{", text, re.MULTILINE)
+    try:
+        document: dict[str, Any] = json.JSONDecoder().raw_decode(text, start.start())[0] if start else {}
+    except (ValueError, RecursionError):
+        return {}
+    return document
+
+
+def dig(document: Any, *keys: str) -> Any:
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def as_number(value: Any) -> float | None:
+    try:
+        return float(value) if math.isfinite(float(value)) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def figures(
+    entity: str, values: Mapping[str, Any], labels: Mapping[str, str], line: int | None = None
+) -> list[Fact]:
+    """A fact for each value that is a number."""
+    numbers = {name: as_number(value) for name, value in values.items()}
+    return [
+        Fact(entity, name, value, labels=labels, line=line)
+        for name, value in numbers.items()
+        if value is not None
+    ]
+
+
+def verdict(
+    entity: str, tool: str, outcome: Verdict, line: int | None = None, labels: Mapping[str, str] | None = None
+) -> Fact:
+    """A tool's own judgment. Output that stops before it is incomplete, never a pass."""
+    return Fact(entity, f"{tool}_verdict", text=outcome, labels=labels or {}, line=line)
