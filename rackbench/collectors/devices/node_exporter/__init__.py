@@ -1,0 +1,1 @@
+"""Pages of Prometheus's node_exporter."""
