@@ -1,6 +1,6 @@
 """What a protocol has to provide. The poller owns time, retries and storage."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from rackbench.core.rows import Fact, Observation, Sample, Series
@@ -13,6 +13,9 @@ class Reading(NamedTuple):
 
     Return the same `series` object for as long as the series stay the same: the poller then does no work
     for each value. `values` is new for each poll, with NaN for a reading that was not taken.
+
+    A source whose samples depend on when they arrive, as a log's do, gives only `once_arrived`. The poller
+    calls it with the time at which the answer came, and stores the result as of that time.
     """
 
     series: Sequence[Series] = ()
@@ -21,6 +24,7 @@ class Reading(NamedTuple):
     facts: Sequence[Fact] = ()
     problems: Sequence[str] = ()
     device_time_s: float | None = None  # the device's own clock, if it told us
+    once_arrived: "Callable[[float], Reading] | None" = None
 
 
 class Collector(Protocol):

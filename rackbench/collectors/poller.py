@@ -99,6 +99,9 @@ class SourcePoller:
 
     def _store(self, reading: Reading, start_s: float, duration_s: float) -> None:
         time_s = start_s + duration_s / 2  # the device read its sensor at some moment of the request
+        if reading.once_arrived:
+            time_s = start_s + duration_s
+            reading = reading.once_arrived(time_s)
         entity, url = self.source.entity, self.source.url
         if reading.series is not self._series:
             self._placed = [Series(place(each.entity, entity), each.metric) for each in reading.series]
