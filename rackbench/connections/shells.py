@@ -13,6 +13,7 @@ from rackbench.core.errors import SourceError
 from rackbench.core.shell import Completed, Shell
 
 SSH_FAILED = 255
+SSH_OPTIONS = ("-o", "BatchMode=yes", "-o", "ConnectTimeout=10")
 DEATH_TIMEOUT_S = 2.0
 
 
@@ -50,12 +51,12 @@ class LocalShell:
             raise SourceError(f"{command[0]} did not finish within {timeout_s:g} s") from None
         finally:
             if process.returncode is None:
-                await _kill(process)
+                await kill_with_children(process)
         return Completed(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
 
-async def _kill(process: asyncio.subprocess.Process) -> None:
-    """With its children: that of a wrapper could make its change after the undoing."""
+async def kill_with_children(process: asyncio.subprocess.Process) -> None:
+    """A wrapper's child could make its change after the undoing."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     with suppress(TimeoutError):  # a process stuck in the GPU driver does not die
@@ -70,13 +71,19 @@ class SshShell:
         self._local = local
 
     async def run(self, command: Sequence[str], timeout_s: float) -> Completed:
-        options = ["-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]
-        done = await self._local.run(["ssh", *options, "--", self._hostname, shlex.join(command)], timeout_s)
+        done = await self._local.run(
+            ["ssh", *SSH_OPTIONS, "--", self._hostname, shlex.join(command)], timeout_s
+        )
         if done.exit_status == SSH_FAILED:
             raise SourceError(f"ssh failed: {done.stderr.strip() or done.stdout.strip()}")
         return done
 
 
+def is_this_machine(hostname: str) -> bool:
+    here = socket.gethostname().lower()
+    return hostname.lower() in ("localhost", here, here.partition(".")[0])
+
+
 def shell_for(hostname: str, environment: Mapping[str, str]) -> Shell:
-    local, here = LocalShell(environment), socket.gethostname()
-    return local if hostname in ("localhost", here, here.partition(".")[0]) else SshShell(hostname, local)
+    local = LocalShell(environment)
+    return local if is_this_machine(hostname) else SshShell(hostname, local)

@@ -1,0 +1,1 @@
+"""GPUs by their vendors' own tools and libraries."""

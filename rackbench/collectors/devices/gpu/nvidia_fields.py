@@ -1,0 +1,174 @@
+"""What NVIDIA's tools call things: `--query-gpu` fields, XML paths, `-q` headings, then dmon columns."""
+
+from rackbench.collectors.devices.gpu.boards import Board, Cells, Vocabulary, board_from, quantity, reading
+from rackbench.core.rows import DEVICE, Fact
+
+
+def _power(*titles: str) -> list[str]:
+    """The block was renamed in driver 535. Memory and module blocks reuse its children's names."""
+    blocks = ("GPU Power Readings", "Power Readings")
+    headings = [f"{block}/{title}" for title in titles for block in blocks]
+    return [*(heading.lower().replace(" ", "_") for heading in headings), *headings]
+
+
+def _reasons(field: str) -> list[str]:
+    return [f"clocks_{word}_reasons.{field}" for word in ("event", "throttle")]
+
+
+def _reason_time(field: str, element: str, title: str) -> list[str]:
+    block = "clocks_event_reasons_counters"
+    return [f"{block}.{field}", f"{block}/{block}_{element}", f"Clocks Event Reasons Counters/{title}"]
+
+
+def _link(field: str, element: str, heading: str) -> list[str]:
+    return [f"pcie.link.{field}", f"pci/pci_gpu_link_info/{element}", f"PCI/GPU Link Info/{heading}"]
+
+
+def _remapped(field: str, element: str, title: str) -> list[str]:
+    return [f"remapped_rows.{field}", f"remapped_rows/remapped_row_{element}", f"Remapped Rows/{title}"]
+
+
+_INSTANT_POWER = ["power.draw.instant", *_power("Instant Power Draw", "Instantaneous Power Draw"), "POWINST"]
+_POWER_CAP_TIME = _reason_time("sw_power_cap", "sw_power_cap", "SW Power Capping")
+THERMAL_TIMES = (
+    _reason_time("sw_thermal_slowdown", "sw_therm_slowdown", "SW Thermal Slowdown"),
+    _reason_time("hw_thermal_slowdown", "hw_therm_slowdown", "HW Thermal Slowdown"),
+)
+
+VOCABULARY = Vocabulary(
+    metrics={
+        "power_w": [
+            *("power.draw", "power.draw.average", *_power("Power Draw", "Average Power Draw")),
+            *("pwr", "POWER", *_INSTANT_POWER),
+        ],
+        "module_power_w": [
+            "module.power.draw.average",
+            *(f"module_power_readings/{kind}power_draw" for kind in ("", "average_", "instant_")),
+            *(f"Module Power Readings/{kind}Power Draw" for kind in ("", "Average ", "Instantaneous ")),
+        ],
+        "energy_wh_total": ["TOTEC"],
+        # Never the requested limit: a BMC may enforce a lower one.
+        "power_limit_w": [
+            "enforced.power.limit",
+            *_power("Current Power Limit", "Enforced Power Limit"),
+            "EPLMT",
+        ],
+        "temp_c": [
+            "temperature.gpu",
+            "temperature/gpu_temp",
+            "Temperature/GPU Current Temp",
+            "gtemp",
+            "TMPTR",
+        ],
+        "memory_temp_c": [
+            *("temperature.memory", "temperature/memory_temp", "Temperature/Memory Current Temp"),
+            *("mtemp", "MMTMP"),
+        ],
+        "temp_margin_k": [
+            "temperature.gpu.tlimit",
+            "temperature/gpu_temp_tlimit",
+            "Temperature/GPU T.Limit Temp",
+        ],
+        "slowdown_temp_c": ["temperature/gpu_temp_slow_threshold", "Temperature/GPU Slowdown Temp"],
+        "sm_clock_mhz": ["clocks.current.sm", "clocks/sm_clock", "Clocks/SM", "pclk", "SMCLK"],
+        "memory_clock_mhz": ["clocks.current.memory", "clocks/mem_clock", "Clocks/Memory", "mclk", "MMCLK"],
+        "utilization_pct": [
+            *("utilization.gpu", "utilization/gpu_util", "Utilization/Gpu", "Utilization/GPU"),
+            *("sm", "GPUTL"),
+        ],
+        "tensor_active_pct": ["TENSO"],
+        "clock_event_reasons": [*_reasons("active"), "DVCCTR"],
+        "power_throttle_s_total": [*_POWER_CAP_TIME, "PVIOL"],
+        "thermal_throttle_s_total": ["TVIOL"],
+    },
+    texts={
+        "model": ["name", "product_name", "Product Name"],
+        "uuid": ["uuid", "GPU UUID"],
+        "serial": ["serial", "Serial Number"],
+        "pci_bus_id": ["pci.bus_id", "pci/pci_bus_id", "PCI/Bus Id"],
+        "driver_version": ["driver_version", "Driver Version"],
+        "cuda_version": ["cuda_version", "CUDA Version"],
+        "vbios_version": ["vbios_version", "VBIOS Version"],
+        "inforom_version": ["inforom.img", "inforom_version/img_version", "Inforom Version/Image Version"],
+        "ecc_mode": ["ecc.mode.current", "ecc_mode/current_ecc", "ECC Mode/Current", "Ecc Mode/Current"],
+        "mig_mode": ["mig.mode.current", "mig_mode/current_mig", "MIG Mode/Current"],
+    },
+    numbers={
+        "instant_power_w": _INSTANT_POWER,
+        "requested_power_limit_w": ["power.limit", *_power("Requested Power Limit", "Power Limit")],
+        "default_power_limit_w": ["power.default_limit", *_power("Default Power Limit")],
+        "min_power_limit_w": ["power.min_limit", *_power("Min Power Limit")],
+        "max_power_limit_w": ["power.max_limit", *_power("Max Power Limit")],
+        "pcie_generation": _link("gen.current", "pcie_gen/current_link_gen", "PCIe Generation/Current"),
+        "max_pcie_generation": _link("gen.max", "pcie_gen/max_link_gen", "PCIe Generation/Max"),
+        "pcie_width": _link("width.current", "link_widths/current_link_width", "Link Width/Current"),
+        "max_pcie_width": _link("width.max", "link_widths/max_link_width", "Link Width/Max"),
+        "remapped_rows_correctable": _remapped("correctable", "corr", "Correctable Error"),
+        "remapped_rows_uncorrectable": _remapped("uncorrectable", "unc", "Uncorrectable Error"),
+        "row_remap_pending": _remapped("pending", "pending", "Pending"),
+        "row_remap_failed": _remapped("failure", "failure", "Remapping Failure Occurred"),
+    },
+    bare_units={"TOTEC": "mJ", "PVIOL": "ns", "TVIOL": "ns", "TENSO": "ratio", _POWER_CAP_TIME[0]: "us"},
+)
+
+_REASON_BITS = {
+    bit: [
+        *_reasons(field),
+        *(f"clocks_{word}_reasons/clocks_{word}_reason_{field}" for word in ("event", "throttle")),
+        *(f"Clocks {word} Reasons/{title}" for word in ("Event", "Throttle")),
+    ]
+    for bit, field, title in (
+        (0x1, "gpu_idle", "Idle"),
+        (0x2, "applications_clocks_setting", "Applications Clocks Setting"),
+        (0x4, "sw_power_cap", "SW Power Cap"),
+        (0x8, "hw_slowdown", "HW Slowdown"),
+        (0x10, "sync_boost", "Sync Boost"),
+        (0x20, "sw_thermal_slowdown", "SW Thermal Slowdown"),
+        (0x40, "hw_thermal_slowdown", "HW Slowdown/HW Thermal Slowdown"),
+        (0x80, "hw_power_brake_slowdown", "HW Slowdown/HW Power Brake Slowdown"),
+        (0x100, "display_clocks_setting", "Display Clock Setting"),
+    )
+}
+_MAIN_REASONS = 0x4 | 0x8 | 0x20
+
+
+def _ecc_counts(kind: str, period: str) -> list[list[str]]:
+    """Each way that a tool gives the count, as the fields to add up."""
+    word = kind.replace("ed", "able")
+    bits = "single" if kind == "corrected" else "double"
+    parts = [f"DRAM {word.title()}", *(f"SRAM {word.title()}{end}" for end in ("", " Parity", " SEC-DED"))]
+    headings = [f"ECC Errors/{period.title()}/{part}" for part in (*parts, f"{bits.title()} Bit/Total")]
+    paths = [heading.lower().replace(" ", "_").replace("-", "") for heading in headings]
+    return [[f"ecc.errors.{kind}.{period}.total"], paths, headings]
+
+
+_ECC_COUNTS = {
+    f"ecc_{kind}_{period}": _ecc_counts(kind, period)
+    for kind in ("corrected", "uncorrected")
+    for period in ("volatile", "aggregate")
+}
+
+
+def nvidia_board(number: int, cells: Cells) -> Board:
+    board = board_from(number, cells, VOCABULARY)
+    if (mask := _reason_mask(cells)) is not None:
+        board.metrics.setdefault("clock_event_reasons", mask)
+    texts = [cells[name].text for names in THERMAL_TIMES for name in names if name in cells]
+    times_s = [reading(text, "thermal_throttle_s_total", "us") for text in texts]
+    if times_s and None not in times_s:
+        board.metrics["thermal_throttle_s_total"] = sum(filter(None, times_s), 0.0)
+    for fact, ways in _ECC_COUNTS.items():
+        found = [cells[name] for names in ways for name in names if name in cells]
+        if counts := [count for cell in found if (count := quantity(cell.text)[0]) is not None]:
+            board.facts[fact] = Fact(DEVICE, fact, sum(counts), line=found[0].line)
+    return board
+
+
+def _reason_mask(cells: Cells) -> float | None:
+    """None where the flags that were given cannot rule out throttling."""
+    known = active = 0
+    for bit, names in _REASON_BITS.items():
+        states = [cells[name].text for name in names if name in cells]
+        known |= bit * ("Active" in states or "Not Active" in states)
+        active |= bit * ("Active" in states)
+    return float(active) if known & _MAIN_REASONS == _MAIN_REASONS or active & ~0x1 else None

@@ -1,0 +1,1 @@
+"""Saved output of GPU tools."""

@@ -1,0 +1,108 @@
+"""A shell that stays open, here or over SSH, so that a poll costs no handshake."""
+
+import asyncio
+import os
+import re
+import secrets
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from subprocess import PIPE, STDOUT
+
+from rackbench.connections.shells import DEATH_TIMEOUT_S, SSH_OPTIONS, is_this_machine, kill_with_children
+from rackbench.core.errors import LoginRefusedError, SourceError
+from rackbench.core.shell import Completed
+
+MAX_REPLY_BYTES = 16_000_000
+
+# A list of what may pass, since a site names the variables that hold its other sources' secrets.
+_PASSED_VARIABLES = ("PATH", "HOME", "LD_LIBRARY_PATH", "SSH_AUTH_SOCK", "KRB5CCNAME", "XDG_RUNTIME_DIR")
+_SSH_SETTINGS = (
+    "ControlMaster=no",  # a master of our making would outlive us
+    "ClearAllForwardings=yes",
+    "ForwardAgent=no",
+    "ForwardX11=no",
+    "RequestTTY=no",
+    "ServerAliveInterval=10",
+)
+_REFUSED = re.compile(r"Permission denied \([a-z].*|Too many authentication failures")
+
+# The command runs in the background, so that the shell notices the end of its input and ends the command.
+# That holds on the far side too, even after a kill -9 here.
+_REQUEST = """trap 'kill $job' EXIT; echo {mark}
+(trap 'kill -9 $!' TERM; {command} 2>&1 </dev/null & wait $!; printf '\\n%03d{mark}\\n' $?) & job=$!
+"""
+_AFTER_REPLY = b"wait; job=\n"
+
+
+class OpenShell:
+    """Runs one command at a time. Its standard error comes as part of its output."""
+
+    def __init__(self, hostname: str, port: int | None) -> None:
+        options = [*SSH_OPTIONS, *(f"-o{setting}" for setting in _SSH_SETTINGS)]
+        ssh = ["ssh", *options, *(["-p", str(port)] if port else []), "--", hostname]
+        self._command = ["/bin/sh"] if is_this_machine(hostname) and not port else [*ssh, "exec /bin/sh"]
+        self._process: asyncio.subprocess.Process | None = None
+
+    async def run(self, command: Sequence[str], timeout_s: float) -> Completed:
+        try:
+            async with asyncio.timeout(timeout_s):
+                return await self._ask(command)
+        except BaseException as error:
+            await self.close()  # or the late answer would pass for that of the next command
+            if isinstance(error, TimeoutError):
+                raise SourceError(f"{command[0]} did not finish within {timeout_s:g} s") from None
+            raise
+
+    async def close(self) -> None:
+        process, self._process = self._process, None
+        if process and process.stdin:
+            process.stdin.close()
+            if process.returncode is None:
+                await kill_with_children(process)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.communicate(), DEATH_TIMEOUT_S)  # frees the pipes
+
+    async def _ask(self, command: Sequence[str]) -> Completed:
+        self._process = self._process or await self._start()
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests is not None
+        assert replies is not None
+        mark = f"mark-{secrets.token_hex(8)}"
+        end = f"{mark}\n".encode()
+        requests.write(_REQUEST.format(command=shlex.join(command), mark=mark).encode())
+        try:
+            await replies.readuntil(end)  # what ssh and login scripts have to say
+            reply = (await replies.readuntil(end)).removesuffix(end)
+        except asyncio.LimitOverrunError:
+            raise SourceError(f"{command[0]} printed over the limit of {MAX_REPLY_BYTES:,} bytes") from None
+        except asyncio.IncompleteReadError as error:
+            raise self._ended(error.partial.decode(errors="replace")) from None
+        requests.write(_AFTER_REPLY)
+        output, _, status = reply.decode(errors="replace").rpartition("\n")
+        return Completed(int(status), output, "")
+
+    async def _start(self) -> asyncio.subprocess.Process:
+        try:
+            return await asyncio.create_subprocess_exec(
+                *self._command,
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=STDOUT,
+                env={name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ},
+                start_new_session=True,
+                limit=MAX_REPLY_BYTES,
+            )
+        except OSError as error:
+            raise SourceError(f"cannot run {self._command[0]}: {error.strerror}") from None
+
+    def _ended(self, said: str) -> SourceError:
+        last_words = " ".join(said[-300:].split())
+        if refusal := _REFUSED.search(last_words):
+            return LoginRefusedError(f"ssh refused the login: {refusal[0]}")
+        return SourceError(f"{self._command[0]} ended: {last_words or 'the connection closed'}")
+
+
+def failure(program: str, done: Completed) -> SourceError:
+    said = " ".join(done.stdout[:300].split()) or "nothing"
+    return SourceError(f"{program} exited with status {done.exit_status} and said: {said}")
