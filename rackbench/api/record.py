@@ -3,20 +3,26 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from rackbench.collectors.poller import Poller
+import polars as pl
+
+from rackbench.collectors.poller import Listener, Poller
 from rackbench.core.clock import Clock
 from rackbench.core.errors import InputError
+from rackbench.core.run.reader import open_run
 from rackbench.core.run.recorder import Recorder
 from rackbench.core.settings.base import read_settings_text
 from rackbench.core.settings.site import Site
+from rackbench.core.settings.sources import Source
 from rackbench.core.units import format_duration
+from rackbench.models.evidence.coverage import polling_problems
 
 _LOOK_EVERY_S = 0.25
+_LONGEST_CONNECTING_S = 60.0  # a source that takes longer joins late, and holds up no other
 
 
 @dataclass(frozen=True)
@@ -24,23 +30,42 @@ class Recorded:
     duration_s: float
     samples: int
     problems: list[str]
+    interrupted: bool
 
 
 def record(site: Path, duration_s: float, out: Path, say: Callable[[str], None] = lambda _: None) -> Recorded:
     """The duration counts from when every source has been tried once. A signal ends it early and cleanly."""
-    text = read_settings_text(site)
-    settings = Site.parse(text, site)
-    if not settings.sources:
-        raise InputError(f"{site}: there is no [[sources]] entry, so there is nothing to record")
+    settings, text = load_site(site)
+    return record_sources(settings.sources, settings.name, {"site.toml": text}, duration_s, out, say)
+
+
+def load_site(path: Path) -> tuple[Site, str]:
+    """A site that has something to poll, and its text."""
+    text = read_settings_text(path)
+    site = Site.parse(text, path)
+    if not site.sources:
+        raise InputError(f"{path}: there is no [[sources]] entry, so there is nothing to record")
+    return site, text
+
+
+def record_sources(
+    sources: Sequence[Source],
+    name: str,
+    inputs: Mapping[str, str],
+    duration_s: float,
+    out: Path,
+    say: Callable[[str], None],
+    listeners: Sequence[Listener] = (),
+) -> Recorded:
     if duration_s <= 0:
         raise InputError("the duration should be more than 0")
     clock = Clock()
-    poller = Poller(settings.sources, clock)
+    poller = Poller(sources, clock)
+    poller.listeners += listeners
     start_s = clock.now_s()
-    with _asked_to_stop() as stop, Recorder(out, settings.name, start_s, {"site.toml": text}) as recorder:
+    with _asked_to_stop() as stop, Recorder(out, name, start_s, inputs) as recorder:
         asyncio.run(_poll(poller, recorder, clock, duration_s, stop, say))
-    problems = [problem for source in poller.sources for problem in source.problems()]
-    return Recorded(clock.now_s() - start_s, recorder.samples_written, problems)
+    return Recorded(clock.now_s() - start_s, recorder.samples_written, _problems(poller, out), stop.is_set())
 
 
 async def _poll(
@@ -51,15 +76,31 @@ async def _poll(
     stop: threading.Event,
     say: Callable[[str], None],
 ) -> None:
+    def goes_on_until(end_s: float) -> bool:
+        recorder.raise_if_failed()
+        return not stop.is_set() and clock.now_s() < end_s
+
     async with poller.into(recorder):
-        while not stop.is_set() and not all(source.tried for source in poller.sources):
+        end_s = clock.now_s() + _LONGEST_CONNECTING_S
+        while goes_on_until(end_s) and not all(source.tried for source in poller.sources):
             await clock.sleep(_LOOK_EVERY_S / 5)
         end_s = clock.now_s() + duration_s
-        while not stop.is_set() and (left_s := end_s - clock.now_s()) > 0:
-            recorder.raise_if_failed()
-            answering = sum(source.failure is None for source in poller.sources)
+        while goes_on_until(end_s):
+            left_s = end_s - clock.now_s()
+            answering = sum(source.tried and source.failure is None for source in poller.sources)
             say(f"{format_duration(left_s)} left; {answering} of {len(poller.sources)} sources answer")
             await clock.sleep(min(left_s, _LOOK_EVERY_S))
+
+
+def _problems(poller: Poller, run: Path) -> list[str]:
+    """A source names the failure that it ended on. One that came back is named from its polls."""
+    untried = [each.source for each in poller.sources if not each.tried]
+    failing = [each.source.url for each in poller.sources if each.failure]
+    return [
+        *(problem for source in poller.sources for problem in source.problems()),
+        *(f"{each.entity} ({each.url}): never answered: it was still connecting" for each in untried),
+        *polling_problems(open_run(run).polls.filter(~pl.col("source").is_in(failing))),
+    ]
 
 
 @contextmanager

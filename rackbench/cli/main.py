@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from rackbench import __version__
-from rackbench.cli import measure, ramp, results, start
+from rackbench.cli import check, measure, ramp, results, start
 from rackbench.cli.output import plain
 from rackbench.core.errors import RackbenchError
 
@@ -30,12 +30,13 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Exit status: 0 done; 1 a limit stopped the run; 2 bad input; 4 could not finish, "
-    "or a machine is still changed.",
+    epilog="Exit status: 0 done; 1 a check failed or a limit stopped the run; 2 bad input; "
+    "4 could not finish, or a machine is still changed.",
     commands=[
         start.demo,
         start.init,
         measure.probe,
+        check.check,
         measure.record,
         ramp.run,
         ramp.restore,

@@ -10,7 +10,8 @@ from rackbench.core.rows import Stage
 from rackbench.core.tables import Recording
 from rackbench.models.cost.hourly import System, find_cost
 from rackbench.models.cost.results import Cost
-from rackbench.models.coverage import meter_problems, more_nodes_than_declared, polling_problems
+from rackbench.models.evidence.coverage import meter_problems, more_nodes_than_declared, polling_problems
+from rackbench.models.evidence.reconcile import power_conflicts
 from rackbench.models.facility.headroom import find_headroom
 from rackbench.models.facility.power import draw_of, summarize_power
 from rackbench.models.facility.results import Headroom, Power, RackFindings
@@ -80,6 +81,7 @@ class _Analysis:
                 *self.recording.problems,
                 *polling_problems(self.recording.polls),
                 *meter_problems(self.draw, racks, telemetry, self.loaded),
+                *power_conflicts(racks, telemetry),
                 *self._left_out(),
             ],
             timeline=thin_for_drawing(telemetry, racks, self.total_w),

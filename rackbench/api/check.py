@@ -1,0 +1,121 @@
+"""`check`: the pilot. A short recording that is judged and thrown away."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rackbench.api.record import load_site, record_sources
+from rackbench.api.run import RampInputs, _require_no_leftovers
+from rackbench.benchmark.gpus import Gpu
+from rackbench.benchmark.interlocks import Interlocks
+from rackbench.benchmark.journal import Setting
+from rackbench.benchmark.readings import Readings
+from rackbench.core.errors import InputError, RackbenchError
+from rackbench.core.run.reader import open_run
+from rackbench.core.settings.plan import Plan, Work
+from rackbench.core.settings.site import Site
+from rackbench.core.settings.sources import Source
+from rackbench.models.evidence import readiness
+from rackbench.models.evidence.reconcile import power_conflicts
+from rackbench.models.evidence.results import Disk, Pilot, SourceFigures
+from rackbench.models.evidence.sources import is_bmc, measure_sources
+from rackbench.models.telemetry import Telemetry
+from rackbench.models.topology import find_racks
+
+_MOST_SPEEDUP = 5  # over the site's own interval, which may be long for a reason
+_SHORTEST_INTERVAL_S, _SHORTEST_COSTLY_INTERVAL_S = 0.25, 1.0
+_MOST_POLLS_PER_S = 200
+_UNPLANNED_DURATION_S = 3600.0
+
+
+def check(
+    site: Path,
+    plan: Path | None = None,
+    duration_s: float = 30.0,
+    out: Path = Path(),
+    say: Callable[[str], None] = lambda _: None,
+) -> Pilot:
+    """Only polls: no command runs on a node. `out` is where the real run will go, and is not written to."""
+    settings, _ = load_site(site)
+    on_paper = readiness.plan_on_paper(Plan.load(plan)) if plan else None
+    hurried = [_hurried(each, len(settings.sources)) for each in settings.sources]
+    readings = Readings()
+    with TemporaryDirectory(prefix="rackbench-check-") as scratch:
+        recorded = record_sources(hurried, settings.name, {}, duration_s, Path(scratch), say, [readings.hear])
+        if recorded.interrupted:
+            raise RackbenchError("the check was interrupted, so it gives no verdict")
+        recording = replace(open_run(Path(scratch)), site=settings)
+        sources = measure_sources(recording, settings.sources)
+        telemetry = Telemetry(recording.samples)
+        conflicts = power_conflicts(find_racks(recording, telemetry), telemetry)
+    disk = _disk(out, sources, on_paper.longest_s if on_paper else _UNPLANNED_DURATION_S)
+    to_fix = [
+        *(fault for source in sources for fault in readiness.source_faults(source)),
+        *conflicts,
+        *readiness.disk_faults(disk),
+        *(_plan_faults(site, plan, readings) if plan else ()),
+    ]
+    notes = [*(note for source in sources for note in readiness.source_notes(source)), *recording.problems]
+    return Pilot(
+        ready=not to_fix,
+        duration_s=duration_s,
+        sources=sources,
+        disk=disk,
+        plan=on_paper,
+        to_fix=to_fix,
+        notes=notes,
+    )
+
+
+def _hurried(source: Source, sources: int) -> Source:
+    """A refresh shows only to polls that come faster than it does."""
+    costly = is_bmc(source) or source.address.scheme.endswith("-smi")
+    gentle_s = max(
+        _SHORTEST_COSTLY_INTERVAL_S if costly else _SHORTEST_INTERVAL_S,
+        source.interval_s / _MOST_SPEEDUP,
+        sources / _MOST_POLLS_PER_S,
+    )
+    return source.model_copy(update={"interval_s": min(source.interval_s, gentle_s)})
+
+
+def _disk(out: Path, sources: list[SourceFigures], duration_s: float) -> Disk:
+    folder = next(each for each in (out.absolute(), *out.absolute().parents) if each.exists())
+    return Disk(
+        folder=str(folder),
+        duration_s=duration_s,
+        needed_bytes=readiness.needed_bytes(sources, duration_s),
+        free_bytes=shutil.disk_usage(folder).free,
+    )
+
+
+def _plan_faults(site: Path, plan: Path, readings: Readings) -> Iterator[str]:
+    """What `run` would refuse, as far as that shows without asking a node."""
+    try:
+        inputs = RampInputs.load(site, plan)
+        yield from _workload_faults(inputs.plan.workload)
+        interlocks = Interlocks(inputs.site, inputs.plan.limits, _declared_gpus(inputs.site), readings)
+        if stop := interlocks.check(max((each.time_s for each in readings.latest.values()), default=0)):
+            yield f"The ramp's guards would not let it start: {stop.reason}"
+        _require_no_leftovers(inputs.hosts)
+    except InputError as error:
+        yield str(error).removeprefix("Nothing was changed. ")
+
+
+def _workload_faults(work: Work) -> Iterator[str]:
+    if work.command and not shutil.which(work.command[0]):
+        yield f"The plan's workload cannot start: there is no program {work.command[0]!r}."
+    if work.follow and not work.follow.is_file():
+        yield f"The plan's workload cannot be followed: there is no file {work.follow}."
+
+
+def _declared_gpus(site: Site) -> list[Gpu]:
+    """The guards need only the entities. The caps are unknown, since no node is asked."""
+    unknown = Setting(control="", host="", key="", label="", unit="W", found=0)
+    return [
+        Gpu(f"{rack.name}/{host}/gpu{number}", 0, unknown)
+        for rack in site.racks
+        for host in rack.hostnames
+        for number in range(rack.gpus_per_node or 1)
+    ]

@@ -1,0 +1,1 @@
+"""How far the readings themselves can be trusted."""
