@@ -1,0 +1,1 @@
+"""BACnet/IP devices, read by a point map."""

@@ -1,0 +1,51 @@
+"""What the maps of Modbus and BACnet devices share: which series each point gives."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from rackbench.core.conversion import conversion
+from rackbench.core.rows import DEVICE, Series
+from rackbench.core.settings.base import MetricName, Settings
+
+ALARM = "leak_detected"
+
+Part = Annotated[str, Field(pattern=r"^[^/]+(/[^/]+)*$")]
+
+
+class MappedPoint(Settings):
+    metric: MetricName
+    part: Part | None = None
+    scale: float = 1.0
+    unit: str | None = None
+    invert: bool = False  # for a contact that opens on a leak
+
+    @model_validator(mode="after")
+    def _can_be_converted(self) -> Self:
+        if self.scale == 0:
+            raise ValueError("scale multiplies the value, so it cannot be 0")
+        if self.invert and self.metric != ALARM:
+            raise ValueError(f"invert is only for {ALARM}")
+        if self.unit is not None:
+            conversion(self.unit, self.metric)
+        return self
+
+    @property
+    def series(self) -> Series:
+        return Series(f"{DEVICE}/{self.part}" if self.part else DEVICE, self.metric)
+
+    def reading(self, number: float, unit: str) -> float:
+        """Raises ValueError for a unit that does not measure the metric."""
+        if self.metric == ALARM:
+            return float(bool(number) != self.invert)
+        return conversion(unit, self.metric).apply(number * self.scale)
+
+
+def require_own_series(points: Sequence[MappedPoint]) -> None:
+    if not points:
+        raise ValueError("the map has no points")
+    series, count = Counter(point.series for point in points).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{count} points give {series.metric} of {series.entity}; give each its own part")
