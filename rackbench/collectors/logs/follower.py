@@ -1,11 +1,14 @@
 """Follows a running job's log."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
 from urllib.request import url2pathname
 
 from rackbench.collectors.collector import Reading
+from rackbench.collectors.logs.job_clock import JobClock
 from rackbench.collectors.logs.progress import KIND, Progress
+from rackbench.collectors.logs.report import Report
 from rackbench.collectors.logs.tail import MAX_BYTES_PER_READ, Tail
 from rackbench.core.errors import InputError, SourceError
 from rackbench.core.rows import Observation
@@ -17,7 +20,13 @@ class JobLogCollector:
 
     def __init__(self, source: Source) -> None:
         self._tail = Tail(_path(source))
-        self._progress = Progress()
+        try:
+            self._progress = Progress(source.pattern)
+        except InputError as error:
+            raise InputError(f"{source.url}: {error}") from None
+        self._job_clock = JobClock()
+        self._interval_s = source.interval_s
+        self._polled_s: float | None = None
         self._started = False
         self._pending: asyncio.Future[Reading] | None = None
 
@@ -54,14 +63,28 @@ class JobLogCollector:
         return Reading(problems=[f"The folder {self._tail.path.parent} did not exist when recording began."])
 
     def _new_progress(self) -> Reading:
-        samples = self._progress.samples(self._tail.new_lines())
+        reports = self._progress.reports(self._tail.new_lines(), self._tail.unfinished_line)
+        return Reading(once_arrived=partial(self._on_timeline, reports))
+
+    def _on_timeline(self, reports: list[tuple[int, Report]], now_s: float) -> Reading:
+        since_s = now_s - self._interval_s if self._polled_s is None else self._polled_s
+        self._polled_s = now_s
+        found = self._progress.count(reports, arrival=(since_s, now_s))
         problems = list(self._progress.problems)
         if self._tail.behind:
             problems.append(
                 f"The log grew by more than {MAX_BYTES_PER_READ // 10**6} MB in one poll, "
                 "so its progress was read late."
             )
-        return Reading(timed=samples, problems=problems)
+        else:
+            self._job_clock.observe(found.by_job_clock, since_s, now_s)
+        offset_s = self._job_clock.offset_s
+        return Reading(
+            timed=[*self._job_clock.corrected(found.by_job_clock), *found.untimed],
+            facts=found.facts,
+            problems=problems,
+            device_time_s=None if offset_s is None else now_s + offset_s,
+        )
 
 
 def _path(source: Source) -> Path:

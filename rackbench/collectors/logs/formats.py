@@ -1,27 +1,34 @@
-"""The lines in which jobs report progress. A format is one function from a line to its steps."""
+"""The formats in which jobs report progress, recognized line by line."""
 
-import json
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator
 
+from rackbench.collectors.logs import mlperf
+from rackbench.collectors.logs.frameworks import (
+    deepspeed,
+    hugging_face,
+    json_line,
+    megatron,
+    nemo,
+    torchtitan,
+)
+from rackbench.collectors.logs.frameworks.pattern import reader_for
+from rackbench.collectors.logs.report import Memory, Reader, Report
 
-class Step(NamedTuple):
-    time_s: float  # when it ended
-    work: float
-    number: int | None = None
-    rank: str = ""  # who printed it, where the line tells
-    whole_seconds: bool = False  # with such a clock, different steps can share a time
+# Where a log has several, the earliest in this list gives the progress.
+READERS: tuple[Reader, ...] = (
+    json_line.read,
+    megatron.read,
+    nemo.read_dllogger,
+    nemo.read_console,
+    torchtitan.read,
+    mlperf.read,
+    deepspeed.read,
+    hugging_face.read,
+)
 
-
-class ProgressLineError(ValueError):
-    """A line in a known format that cannot be used. The message quotes nothing of the log."""
-
-
-_UNIX_TIMES_S = (1e9, 4e9)  # 2001 to 2096; narrow enough to tell seconds from their fractions
-_MAX_WORK = 1e100  # also keeps out NaN and infinity
-_MAX_OBJECTS_PER_LINE = 64
-_DECODER = json.JSONDecoder()
+_TERMINAL_CODE = re.compile(r"\x1b\[[\d;]*+[A-Za-z]")
 _LAUNCHER_PREFIX = re.compile(
     r"""(?: \s*+ (?:
           \d++:(?=\s)                          # srun --label
@@ -33,62 +40,30 @@ _LAUNCHER_PREFIX = re.compile(
 )
 
 
-def json_steps(line: str) -> Iterator[Step]:
-    """{"time": 1798804800.5, "work": 4096}, or the same as Python prints a dict."""
-    if '"work"' not in line:
-        if "'work'" not in line:
-            return
-        line = line.replace("'", '"')
-    for record in _json_objects(line):
-        if "time" in record and "work" in record:
-            time_s, number = _unix_time_s(record["time"]), record.get("step")
-            yield Step(
-                time_s,
-                _work(record["work"]),
-                number if isinstance(number, int) else None,
-                str(record.get("rank", "")),
-                whole_seconds=isinstance(record["time"], int) and record["time"] == time_s,
-            )
+class Formats:
+    """Gives each report with its format's place in READERS. A pattern replaces them all."""
+
+    def __init__(self, pattern: str | None) -> None:
+        self._readers = READERS if pattern is None else (reader_for(pattern),)
+        self._memories: defaultdict[Reader, Memory] = defaultdict(dict)
+
+    def reports(self, line: str) -> Iterator[tuple[int, Report]]:
+        """Raises ProgressLineError."""
+        rank, text = _rank_and_text(line)
+        for place, read in enumerate(self._readers):
+            # A pattern sees the line as its user does.
+            for report in read(text if self._readers is READERS else rank + text, self._memories[read]):
+                yield place, report if report.rank else report._replace(rank=rank.strip())
+
+    def reports_in_unfinished(self, line: str) -> Iterator[tuple[int, Report]]:
+        """A progress bar is redrawn in place, and its line may not end until the job does."""
+        if self._readers is READERS:
+            rank, text = _rank_and_text(line)
+            for report in hugging_face.read_bar(text, self._memories[hugging_face.read]):
+                yield READERS.index(hugging_face.read), report._replace(rank=rank.strip())
 
 
-FORMATS: tuple[Callable[[str], Iterator[Step]], ...] = (json_steps,)
-
-
-def steps_in(line: str) -> Iterator[Step]:
-    """Raises ProgressLineError."""
-    for read in FORMATS:
-        for step in read(line):
-            yield step if step.rank else step._replace(rank=_launcher_prefix(line))
-
-
-def _launcher_prefix(line: str) -> str:
-    match = _LAUNCHER_PREFIX.match(line)
-    return match[0].strip() if match else ""
-
-
-def _json_objects(line: str) -> Iterator[dict[str, Any]]:
-    """Other text may stand around them, and two processes may have written into one line."""
-    end = 0
-    for _ in range(_MAX_OBJECTS_PER_LINE):
-        if (start := line.find("{", end)) < 0:
-            return
-        try:
-            record, end = _DECODER.raw_decode(line, start)
-        except (ValueError, RecursionError):
-            end = start + 1
-        else:
-            yield record
-
-
-def _unix_time_s(time: object) -> float:
-    earliest_s, latest_s = _UNIX_TIMES_S
-    for per_second in (1, 10**3, 10**6, 10**9):
-        if isinstance(time, int | float) and earliest_s * per_second <= time < latest_s * per_second:
-            return time / per_second
-    raise ProgressLineError('"time" is not a Unix time, such as time.time() gives')
-
-
-def _work(work: object) -> float:
-    if isinstance(work, bool) or not isinstance(work, int | float) or not 0 <= work < _MAX_WORK:
-        raise ProgressLineError('"work" is not a number of 0 or more')
-    return float(work)
+def _rank_and_text(line: str) -> tuple[str, str]:
+    line = _TERMINAL_CODE.sub("", line)
+    end = match.end() if (match := _LAUNCHER_PREFIX.match(line)) else 0
+    return line[:end], line[end:]

@@ -4,8 +4,10 @@ import itertools
 import json
 import math
 import statistics
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from rackbench.collectors.logs.report import Memory, Report, amount, unix_time_s
 from rackbench.core.rows import JOB, Sample
 
 MARK = ":::MLLOG"
@@ -47,9 +49,7 @@ def progress_samples(events: list[Event], start_s: float, end_s: float) -> list[
     steps = [
         Sample(JOB, "step_time_s", duration_s, event.time_s)
         for event in timed
-        if event.key == "tracked_stats" and isinstance(event.value, dict)
-        for name, value in event.value.items()
-        if name.startswith(("train_step_timing", "train_step_time")) and (duration_s := as_number(value))
+        if (duration_s := _step_time_s(event))
     ]
     done = _samples_done(timed) or _samples_done_by_steps(events, steps)
     if not done:
@@ -62,6 +62,31 @@ def progress_samples(events: list[Event], start_s: float, end_s: float) -> list[
     if any(sample.value < 0 for sample in throughput):  # the count is not a running total
         return steps
     return [Sample(JOB, "throughput", 0.0, start_s), *throughput, *steps]
+
+
+def read(line: str, memory: Memory) -> Iterator[Report]:
+    """One line, for a log that is followed or probed."""
+    for event in read_events(line)[0] if MARK in line else ():
+        time_s = unix_time_s(event.time_s)
+        if event.key == "global_batch_size":
+            yield Report(facts={"global_batch_size": amount(event.value)})
+        elif event.key == "run_start":
+            memory["start_s"] = time_s
+            yield Report(work_total=0.0, unit="samples", time_s=time_s)
+        elif event.key == "block_stop" and (done := amount(event.metadata.get("samples_count"))):
+            yield Report(work_total=done, unit="samples", time_s=time_s)
+        elif event.key == "run_stop" and "start_s" in memory:
+            reached = event.metadata.get("status", "success") == "success"
+            name = "time_to_train_s" if reached else "time_to_abort_s"
+            yield Report(facts={name: round(time_s - memory["start_s"], 3)})
+        elif duration_s := _step_time_s(event):
+            yield Report(time_s=time_s, metrics={"step_time_s": duration_s})
+
+
+def _step_time_s(event: Event) -> float | None:
+    stats = event.value if event.key == "tracked_stats" and isinstance(event.value, dict) else {}
+    names = (name for name in stats if name.startswith(("train_step_timing", "train_step_time")))
+    return next((as_number(stats[name]) for name in names), None)
 
 
 def _samples_done(events: list[Event]) -> dict[float, float]:

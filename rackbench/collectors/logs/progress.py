@@ -1,132 +1,168 @@
-"""From a job's steps to its throughput, with each step counted once."""
+"""From a job's log to its samples and facts, with progress taken from one format."""
 
-from collections import OrderedDict, deque
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from rackbench.collectors.logs.formats import ProgressLineError, Step, steps_in
-from rackbench.core.rows import DEVICE, Observation, Sample
+from rackbench.collectors.logs.formats import Formats
+from rackbench.collectors.logs.frameworks.hugging_face import read_trainer_state
+from rackbench.collectors.logs.odometer import Advance, Odometer
+from rackbench.collectors.logs.pace import Pace, Step
+from rackbench.collectors.logs.report import Figures, ProgressLineError, Report
+from rackbench.core.errors import InputError
+from rackbench.core.rows import DEVICE, Fact, Observation, Sample
 
 KIND = "job"
-MAX_SKEW_S = 5.0  # between the times that ranks give for one step, and for a line that comes late
-RANK_SILENCE_S = 60.0  # after which another rank may take over
-LONGEST_STALL_S = 86_400.0  # a longer gap is another run, or a wrong time
-_LINES_TO_TRUST_AN_EARLIER_CLOCK = 3
-_REMEMBERED_STEPS = 10_000
-_GAPS_TO_JUDGE_BURSTS = 32
+
+
+@dataclass
+class Found:
+    by_job_clock: list[Sample] = field(default_factory=list)
+    untimed: list[Sample] = field(default_factory=list)  # live, these are stamped from their arrival
+    facts: list[Fact] = field(default_factory=list)
+
+    @property
+    def has_throughput(self) -> bool:
+        return any(each.metric == "throughput" for each in (*self.by_job_clock, *self.untimed))
+
+    def add(self, metrics: Figures, job_time_s: float | None, read_s: float | None) -> None:
+        samples = self.untimed if job_time_s is None else self.by_job_clock
+        time_s = job_time_s or read_s
+        samples += [
+            Sample(DEVICE, name, value, time_s) for name, value in metrics.items() if value is not None
+        ]
 
 
 class Progress:
-    """Each sample spans the time since the one before, so stalls count and no work is lost or doubled."""
-
-    def __init__(self) -> None:
-        self.found_steps = False
+    def __init__(self, pattern: str | None = None) -> None:
         self.problems: dict[str, None] = {}  # an ordered set
-        self._rank: str | None = None
-        self._ranks_gone_ahead: set[str] = set()
-        self._seen: OrderedDict[object, float] = OrderedDict()
-        self._first_s = 0.0
-        self._latest_s: float | None = None
-        self._unsampled_work, self._unsampled_steps = 0.0, 0
-        self._far_behind = 0
-        self._gaps_s: deque[float] = deque(maxlen=_GAPS_TO_JUDGE_BURSTS)
+        self._formats = Formats(pattern)
+        self._followed: int | None = None
+        self._gave_throughput = False
+        self._unit: str | None = None
+        self._told_unit: str | None = None
+        self._facts: dict[object, float] = {}
+        self._latest_remark: Figures = {}
 
-    def samples(self, lines: Iterable[str]) -> list[Sample]:
-        samples = []
+    @property
+    def found_steps(self) -> bool:
+        return self._followed is not None
+
+    def reports(self, lines: Iterable[str], unfinished: str = "") -> list[tuple[int, Report]]:
+        reports: list[tuple[int, Report]] = []
         for line in lines:
             try:
-                for step in steps_in(line):
-                    self.found_steps = True
-                    if self._is_from_followed_rank(step) and not self._is_repeat(step):
-                        samples += self._count(step)
+                reports.extend(self._formats.reports(line))
             except ProgressLineError as error:
-                self.found_steps = True
                 self._note(f"Progress lines were left out: {error}.")
-        return samples
+        return [*reports, *self._formats.reports_in_unfinished(unfinished)]
 
-    def _is_from_followed_rank(self, step: Step) -> bool:
-        if self._latest_s is None or step.rank == self._rank:
-            self._rank = step.rank
-            self._ranks_gone_ahead.clear()
-            return True
-        self._note(
-            "Several ranks print progress, and one of them is followed. "
-            "That is right if work is the whole job's, not one rank's share."
-        )
-        if step.time_s - self._latest_s > RANK_SILENCE_S:
-            if step.rank in self._ranks_gone_ahead:  # twice, so it was not just first after a stall
-                self._latest_s = None
-                return self._is_from_followed_rank(step)
-            self._ranks_gone_ahead.add(step.rank)
-        return False
+    def count(self, reports: list[tuple[int, Report]], arrival: tuple[float, float] | None = None) -> Found:
+        """Live, `arrival` is the previous poll's time and this one's."""
+        found, advances = Found(), []
+        self._choose_format(reports)
+        for index, (place, report) in enumerate(reports):
+            # Lines that came together keep their order.
+            read_s = arrival and arrival[1] - (arrival[1] - arrival[0]) * (1 - (index + 1) / len(reports))
+            self._keep_facts(report, found, is_live=arrival is not None)
+            if not report.is_progress:
+                self._remark(report, found, read_s)
+            elif place == self._followed and (advance := self._step(report, found, read_s)):
+                advances.append(advance)
+        if arrival and advances:
+            found.untimed += self._since_last_arrival(advances, *arrival)
+        if not arrival or found.has_throughput:
+            self._tell_unit(found)
+        self._gave_throughput |= found.has_throughput
+        return found
 
-    def _is_repeat(self, step: Step) -> bool:
-        if step.number is None and step.whole_seconds and step.time_s == self._latest_s:
+    def _choose_format(self, reports: list[tuple[int, Report]]) -> None:
+        progress = (each for each in reports if each[1].is_progress)
+        best = min(progress, key=lambda each: each[0], default=None)
+        if best is None or (self._followed is not None and best[0] >= self._followed):
+            return
+        if self._gave_throughput:
             self._note(
-                'Progress lines share a whole second, and each was counted. Add "step" to tell repeats apart.'
+                "A better kind of progress line began later. Earlier throughput may be in another unit."
             )
-            return False
-        key = (step.time_s, step.work) if step.number is None else step.number
-        # A number that returns later is work done again, as after a restart from a checkpoint.
-        if key in self._seen and abs(step.time_s - self._seen[key]) <= MAX_SKEW_S:
-            self._note("Some steps are printed more than once, and were counted once.")
-            return True
-        self._seen[key] = step.time_s
-        self._seen.move_to_end(key)
-        if len(self._seen) > _REMEMBERED_STEPS:
-            self._seen.popitem(last=False)
-        return False
+        self._followed, first = best
+        self._pace, self._odometer = Pace(self._note), Odometer()
+        self._sampled_s: float | None = None
+        self._counts_steps = first.work is None and first.work_total is None and not first.work_per_step
+        self._unit = "steps" if self._counts_steps else first.unit
 
-    def _count(self, step: Step) -> list[Sample]:
-        if self._latest_s is None or self._clock_jumped(step.time_s - self._latest_s):
-            # When this step began is unknown, so it only starts the clock.
-            self._first_s = self._latest_s = step.time_s
-            self._unsampled_work, self._unsampled_steps, self._far_behind = 0.0, 0, 0
-            return []
-        gap_s = step.time_s - self._latest_s
-        if step.time_s < self._first_s:
-            return []
-        self._unsampled_work += step.work
-        self._unsampled_steps += 1
-        if gap_s <= 0:  # its work goes into the next sample
-            return []
-        self._watch_for_bursts(gap_s)
-        work, steps = self._unsampled_work, self._unsampled_steps
-        self._latest_s, self._unsampled_work, self._unsampled_steps = step.time_s, 0.0, 0
-        return [
-            Sample(DEVICE, "throughput", work / gap_s, step.time_s),
-            Sample(DEVICE, "step_time_s", gap_s / steps, step.time_s),
-        ]
+    def _tell_unit(self, found: Found) -> None:
+        unit = self._unit or (self._told_unit and "units")  # an earlier format's unit no longer holds
+        if unit != self._told_unit:
+            self._told_unit = unit
+            found.facts.append(Fact(DEVICE, "work_unit", text=unit))
 
-    def _clock_jumped(self, gap_s: float) -> bool:
-        self._far_behind = self._far_behind + 1 if gap_s < -MAX_SKEW_S else 0
-        jumped = self._far_behind >= _LINES_TO_TRUST_AN_EARLIER_CLOCK or gap_s > LONGEST_STALL_S
-        if jumped:
-            self._note("The times in the log jump, and the work around the jump was left out.")
-        return jumped
+    def _step(self, report: Report, found: Found, read_s: float | None) -> Advance | None:
+        """Returns the advance of a live line without a time, which is counted with the rest of its poll."""
+        metrics = {"steps_total": report.number, **report.metrics}
+        if report.time_s is not None and report.work is not None:
+            step = Step(report.time_s, report.work, report.number, report.rank, report.whole_seconds)
+            if self._pace.is_new(step):
+                paced = self._pace.count(step)
+                found.by_job_clock += paced[:1] if report.step_time_s else paced
+                found.add({"step_time_s": report.step_time_s, **metrics}, report.time_s, read_s)
+            return None
+        if self._counts_steps:  # a batch size that turns up later must not change the unit
+            report = report._replace(work_total=None, work_per_step=None)
+        if (advance := self._odometer.advance(report, report.time_s or read_s)) is None:
+            return None
+        if report.time_s is not None:
+            found.by_job_clock += self._pace.count(Step(report.time_s, advance.work, None, "", False))[:1]
+        elif read_s is None and advance.duration_s:
+            found.add({"throughput": advance.work / advance.duration_s}, None, None)
+        found.add({"step_time_s": advance.step_time_s, **metrics}, report.time_s, read_s)
+        return advance if report.time_s is None else None
 
-    def _watch_for_bursts(self, gap_s: float) -> None:
-        """Ranks that print the same step without a label give many short gaps, and several long ones."""
-        self._gaps_s.append(gap_s)
-        if len(self._gaps_s) == _GAPS_TO_JUDGE_BURSTS:
-            gaps_s = sorted(self._gaps_s)
-            self._gaps_s.clear()
-            if gaps_s[len(gaps_s) // 3] * 20 < gaps_s[-3]:
-                self._note(
-                    "Progress lines come in bursts, and each was counted. If every rank prints the whole "
-                    'job\'s work, throughput is too high: print from one rank, or add "step" to the line.'
-                )
+    def _since_last_arrival(self, advances: list[Advance], since_s: float, now_s: float) -> list[Sample]:
+        """The job's step times say where in the poll the steps ended; the poll's bounds add the stalls."""
+        before_s, durations_s = self._sampled_s, [each.duration_s or 0.0 for each in advances]
+        self._sampled_s = now_s
+        if before_s is None or now_s <= before_s:
+            return []
+        if all(durations_s):
+            self._sampled_s = min(now_s, max(since_s, before_s + sum(durations_s)))
+        if self._sampled_s <= before_s:  # a step too short for the clock
+            self._sampled_s = now_s
+        work = sum(each.work for each in advances)
+        return [Sample(DEVICE, "throughput", work / (self._sampled_s - before_s), self._sampled_s)]
+
+    def _remark(self, report: Report, found: Found, read_s: float | None) -> None:
+        metrics = {name: value for name, value in report.metrics.items() if value is not None}
+        if metrics and metrics != self._latest_remark:  # ranks repeat these too
+            self._latest_remark = metrics
+            found.add(metrics, report.time_s, read_s)
+
+    def _keep_facts(self, report: Report, found: Found, is_live: bool) -> None:
+        for name, value in report.facts.items():
+            if value is not None and value != self._facts.get(name):
+                self._facts[name] = value
+                found.facts.append(Fact(DEVICE, name, value))
+        if is_live and report.is_progress:  # a fact for each step would grow without end
+            return
+        for name, value in report.claims.items():
+            if value is not None and (name, report.number) not in self._facts:
+                self._facts[name, report.number] = value
+                labels = {} if report.number is None else {"step": str(report.number)}
+                found.facts.append(Fact(DEVICE, name, value, labels=labels))
 
     def _note(self, problem: str) -> None:
         self.problems[problem] = None
 
 
-def read_job_log(text: str) -> Observation | None:
-    """A saved log, or None if it has no progress line."""
-    progress = Progress()
-    samples = progress.samples(text.split("\n"))
-    if not progress.found_steps:
+def read_job_log(text: str, pattern: str | None = None) -> Observation | None:
+    """A saved log or trainer_state.json, else None. A pattern that fits no line is an error."""
+    progress = Progress(pattern)
+    state = read_trainer_state(text) if pattern is None else None
+    found = progress.count([(0, each) for each in state] if state else progress.reports(text.split("\n")))
+    samples, problems = [*found.by_job_clock, *found.untimed], list(progress.problems)
+    if not (samples or found.facts or problems or progress.found_steps):
+        if pattern is not None:
+            raise InputError("the pattern fits no line")
         return None
-    problems = list(progress.problems)
-    if not samples:
-        problems.append("Throughput takes at least two progress lines with different times.")
-    return Observation(KIND, samples, problems=problems)
+    if not any(sample.metric == "throughput" for sample in samples):
+        problems.append("Throughput takes a step time, or at least two progress lines with different times.")
+    return Observation(KIND, samples, found.facts, problems)

@@ -42,6 +42,10 @@ class Tail:
             lines, self._skip_line = lines[1:], False
         return [_shortened(line).decode("utf-8", errors="replace") for line in lines]
 
+    @property
+    def unfinished_line(self) -> str:
+        return "" if self._skip_line else self._partial.decode("utf-8", errors="replace")
+
     def close(self) -> None:
         """Keeps the position, so that reading can go on."""
         file, self._file = self._file, None

@@ -104,6 +104,7 @@ def test_nothing_is_lost_to_a_canceled_poll_or_a_reconnect(tmp_path, monkeypatch
         await follower.discover()
         readings = [await follower.read(), await follower.read()]
         await follower.close()
+        readings = [reading.once_arrived(1_798_804_816) for reading in readings]
         return [sample.value for reading in readings for sample in reading.timed]
 
     assert asyncio.run(follow()) == [50, 2, 25, 4]

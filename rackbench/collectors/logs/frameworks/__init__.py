@@ -1,0 +1,1 @@
+"""The lines that training frameworks print. Each reader is a `report.Reader`."""
