@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rackbench.collectors.devices.modbus.client import RegisterClient
 from rackbench.collectors.devices.modbus.register_map import Point, RegisterMap
 from rackbench.collectors.registry import collector_for
 from rackbench.core.errors import InputError, SourceError
@@ -148,3 +149,45 @@ def test_a_late_answer_is_not_taken_for_the_next(device, tmp_path):
         return await collector.read()
 
     assert poll(device, tmp_path, [3, 9], steps).values == [3, 9]
+
+
+@pytest.mark.parametrize(
+    ("repeat", "point", "message"),
+    [
+        ({}, {"type": "float32"}, "would overlap"),
+        ({}, {"exponent_address": 9}, "exponent_step is missing"),
+        ({}, {"address": 65535}, "power_w of c2: address"),
+        ({}, {"table": "coil"}, "one bit"),
+        ({"parts": "c[1-20000]"}, {}, "limit of 10,000"),
+    ],
+)
+def test_a_bad_repeat_is_explained(repeat, point, message):
+    entry = {"parts": "c[1-2]", "step": 1, "points": [POWER | point]} | repeat
+    with pytest.raises(InputError, match=message):
+        RegisterMap.check({"kind": "meter", "repeats": [entry]})
+
+
+def read_units(device, unit_ids, timeout_s):
+    async def run():
+        clients = [RegisterClient("127.0.0.1", device.port, each, timeout_s) for each in unit_ids]
+        try:
+            reads = (client.read("input", at, 1) for at, client in zip(unit_ids, clients, strict=True))
+            return await asyncio.gather(*reads, return_exceptions=True)
+        finally:
+            for client in clients:
+                client.close()
+
+    return asyncio.run(run())
+
+
+def test_units_behind_a_gateway_share_one_connection(device):
+    assert read_units(device, [1, 2, 3], 60) == [[1], [2], [3]]
+    assert (device.units, len(device.client_ports)) == ({1, 2, 3}, 1)
+
+
+def test_a_silent_unit_costs_the_others_nothing(device):
+    done = threading.Event()
+    device.refuse = lambda address, count: address == 2 and not done.wait()
+    first, silent, third = read_units(device, [1, 2, 3], 4)
+    done.set()
+    assert (first, str(silent), third) == ([1], "no valid answer from unit 2", [3])

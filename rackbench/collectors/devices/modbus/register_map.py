@@ -1,90 +1,103 @@
-"""The user's description of a device's registers, and how their bytes become readings."""
+"""The description of a device's registers, and how their bytes become readings."""
 
 import math
 import struct
-from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Literal, Self
+from pathlib import Path
+from typing import Self
 
 from pydantic import Field, model_validator
 
-from rackbench.core.conversion import Conversion, conversion
+from rackbench.collectors.devices.modbus.registers import (
+    ADDRESSES,
+    BIT_TABLES,
+    CODECS,
+    ByteOrder,
+    NumberType,
+    Span,
+    Table,
+    big_endian,
+)
+from rackbench.collectors.devices.point_map import ALARM, MappedPoint, Part, require_own_series
+from rackbench.core.errors import InputError
+from rackbench.core.hostlist import expand
 from rackbench.core.metrics import CATALOG
-from rackbench.core.rows import DEVICE, Series
-from rackbench.core.settings.base import MetricName, Settings
+from rackbench.core.settings.base import Settings, suggestion
 
-ByteOrder = Literal["ABCD", "CDAB", "BADC", "DCBA"]
-Table = Literal["input", "holding"]
+MAX_POINTS = 10_000
+LARGEST_EXPONENT = 10  # beyond it stand markers, such as SunSpec's -32768
 
-_ADDRESSES = 65536
-_STRUCT_CODES = {
-    "uint16": "H",
-    "int16": "h",
-    "uint32": "I",
-    "int32": "i",
-    "uint64": "Q",
-    "int64": "q",
-    "float32": "f",
-    "float64": "d",
-}
+_SHIPPED = Path(__file__).parents[2] / "profiles" / "modbus"
 
 
-class Point(Settings):
-    metric: MetricName
-    part: str | None = Field(default=None, pattern=r"^[^/]+(/[^/]+)*$")
+class Point(MappedPoint):
     table: Table
-    address: int = Field(ge=0, lt=_ADDRESSES)
-    type: Literal["uint16", "int16", "uint32", "int32", "uint64", "int64", "float32", "float64"]
+    address: int = Field(ge=0, lt=ADDRESSES)
+    type: NumberType | None = None
     byte_order: ByteOrder | None = None
     bit: int | None = Field(default=None, ge=0)  # 0 is the least significant
-    scale: float = 1.0
-    unit: str | None = None
+    exponent_address: int | None = Field(default=None, ge=0, lt=ADDRESSES)
     missing: list[int | float] = []
 
     @model_validator(mode="after")
     def _can_be_decoded(self) -> Self:
+        if self.table in BIT_TABLES:
+            if self.metric != ALARM or self.model_fields_set & {
+                "type",
+                "bit",
+                "byte_order",
+                "exponent_address",
+            }:
+                raise ValueError(f"a {self.table} is one bit: it can only give {ALARM}, and takes no type")
+        elif self.type is None:
+            raise ValueError(f"type is missing; choose from {', '.join(CODECS)}")
         if self.unit is None and CATALOG[self.metric].unit:
             raise ValueError(f"unit is missing; give the one that the manual names for {self.metric}")
-        if self.scale == 0:
-            raise ValueError("scale multiplies the value, so it cannot be 0")
-        if self.end > _ADDRESSES:
+        if self.span.end > ADDRESSES:
             raise ValueError(f"a {self.type} at address {self.address} ends past the last register")
         if self.bit is not None and (self._is_float or self.bit >= 8 * self._codec.size):
             raise ValueError(f"a {self.type} has no bit {self.bit}")
-        _ = self._conversion, self._missing_bytes  # each raises ValueError
+        _ = self._missing_bytes  # raises ValueError
         return self
 
-    @property
-    def series(self) -> Series:
-        return Series(f"{DEVICE}/{self.part}" if self.part else DEVICE, self.metric)
+    @cached_property
+    def span(self) -> Span:
+        return Span(self.table, self.address, self.address + self._codec.size // 2)
 
-    @property
-    def end(self) -> int:
-        return self.address + self._codec.size // 2
+    @cached_property
+    def spans(self) -> list[Span]:
+        """The value's, then that of its power of ten if it has one."""
+        at = self.exponent_address
+        return [self.span] if at is None else [self.span, Span(self.table, at, at + 1)]
 
-    def decode(self, registers: list[int], map_order: ByteOrder) -> float:
+    def value(self, read: Mapping[Span, Sequence[int]], map_order: ByteOrder) -> float:
+        if not all(span in read for span in self.spans):
+            return math.nan
+        exponent = 0
+        if self.exponent_address is not None:
+            (exponent,) = CODECS["int16"].unpack(
+                big_endian(read[self.spans[1]], self.byte_order or map_order)
+            )
+        return self.decode(read[self.span], map_order, exponent)
+
+    def decode(self, registers: Sequence[int], map_order: ByteOrder, exponent: int = 0) -> float:
         """NaN where the device marks the reading as missing."""
-        order = self.byte_order or map_order
-        words = registers[::-1] if order in ("CDAB", "DCBA") else registers
-        raw = struct.pack(f"{'<' if order in ('BADC', 'DCBA') else '>'}{len(words)}H", *words)
+        raw = big_endian(registers, self.byte_order or map_order)
         (number,) = self._codec.unpack(raw)
-        if raw in self._missing_bytes or not math.isfinite(number):
+        if raw in self._missing_bytes or not math.isfinite(number) or abs(exponent) > LARGEST_EXPONENT:
             return math.nan
         if self.bit is not None:
             number = number >> self.bit & 1
-        return self._conversion.apply(number * self.scale)
+        return self.reading(number * 10**exponent, self.unit or "")
 
     @property
     def _is_float(self) -> bool:
-        return self.type.startswith("float")
+        return self.type in ("float32", "float64")
 
-    @cached_property
+    @property
     def _codec(self) -> struct.Struct:
-        return struct.Struct(">" + _STRUCT_CODES[self.type])
-
-    @cached_property
-    def _conversion(self) -> Conversion:
-        return conversion(self.unit or "", self.metric)
+        return CODECS[self.type or "uint16"]
 
     @cached_property
     def _missing_bytes(self) -> frozenset[bytes]:
@@ -102,16 +115,69 @@ class Point(Settings):
         raise ValueError(f"missing holds {number}, which no {self.type} can be; give it before scaling")
 
 
-class RegisterMap(Settings):
-    kind: str = Field(min_length=1)
-    byte_order: ByteOrder = "ABCD"
+class Repeat(Settings):
+    """The points of the first part, again for each further part, `step` addresses on."""
+
+    parts: Part
+    step: int = Field(ge=1)
+    exponent_step: int | None = Field(default=None, ge=0)
     points: list[Point] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _one_point_for_each_series(self) -> Self:
-        series, count = Counter(point.series for point in self.points).most_common(1)[0]
-        if count > 1:
-            raise ValueError(
-                f"{count} points give {series.metric} of {series.entity}; give each its own part"
-            )
+    def _can_be_repeated(self) -> Self:
+        if self.exponent_step is None and any(point.exponent_address is not None for point in self.points):
+            raise ValueError("exponent_step is missing; give 0 if all parts share one scale register")
+        if any(point.span.end - point.address > self.step for point in self.points):
+            raise ValueError(f"a step of {self.step} is shorter than a value, so parts would overlap")
         return self
+
+    def copies(self, room: int) -> list[Point]:
+        parts = expand(self.parts)
+        if len(parts) * len(self.points) > room:
+            raise ValueError(f"the map has more than the limit of {MAX_POINTS:,} points")
+        return [self._copy(point, part, at) for at, part in enumerate(parts) for point in self.points]
+
+    def _copy(self, point: Point, part: str, at: int) -> Point:
+        moved = point.model_dump(exclude_unset=True)
+        moved["part"] = f"{part}/{point.part}" if point.part else part
+        moved["address"] += at * self.step
+        if point.exponent_address is not None:
+            moved["exponent_address"] += at * (self.exponent_step or 0)
+        try:
+            return Point.check(moved)
+        except InputError as error:
+            raise ValueError(f"{point.metric} of {part}: {error}") from None
+
+
+class RegisterMap(Settings):
+    kind: str = Field(min_length=1)
+    byte_order: ByteOrder = "ABCD"
+    points: list[Point] = Field(default=[], max_length=MAX_POINTS)
+    repeats: list[Repeat] = []
+
+    @model_validator(mode="after")
+    def _one_point_for_each_series(self) -> Self:
+        require_own_series(self.all_points)
+        return self
+
+    @cached_property
+    def all_points(self) -> list[Point]:
+        points = list(self.points)
+        for repeat in self.repeats:
+            points += repeat.copies(MAX_POINTS - len(points))
+        return points
+
+
+def load_map(profile: Path) -> RegisterMap:
+    """The user's file, or a shipped map by its bare name."""
+    if profile.suffix or profile.is_file():
+        return RegisterMap.load(profile)
+    if profile.name not in shipped_maps():
+        raise InputError(
+            f"{profile}: no such file or shipped map; {suggestion(profile.name, shipped_maps())}"
+        )
+    return RegisterMap.load(_SHIPPED / f"{profile.name}.toml")
+
+
+def shipped_maps() -> list[str]:
+    return sorted(path.stem for path in _SHIPPED.glob("*.toml"))
