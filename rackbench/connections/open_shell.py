@@ -30,7 +30,7 @@ _REFUSED = re.compile(r"Permission denied \([a-z].*|Too many authentication fail
 # The command runs in the background, so that the shell notices the end of its input and ends the command.
 # That holds on the far side too, even after a kill -9 here.
 _REQUEST = """trap 'kill $job' EXIT; echo {mark}
-(trap 'kill -9 $!' TERM; {command} 2>&1 </dev/null & wait $!; printf '\\n%03d{mark}\\n' $?) & job=$!
+({command} 2>&1 </dev/null & trap 'kill -9 $!' TERM; wait $!; printf '\\n%03d{mark}\\n' $?) & job=$!
 """
 _AFTER_REPLY = b"wait; job=\n"
 

@@ -15,7 +15,7 @@ _CONSTANTS = ("slowdown_temp_c",)
 
 class GpuNode:
     def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}  # by UUID
+        self._numbers: dict[str, int] = {}  # by UUID or PCI address
         self._constants: dict[Series, float] = {}
         self._series: list[Series] = []
         self._seen: set[int] = set()
@@ -51,9 +51,10 @@ class GpuNode:
     def _keep_numbers(self, boards: Sequence[Board]) -> None:
         """When a GPU falls off the bus the driver may renumber the others. Their entities must not move."""
         for board in boards:
-            if board.uuid:
-                if board.uuid not in self._numbers:
+            if identity := board.facts.get("uuid") or board.facts.get("pci_bus_id"):
+                key = str(identity.text)
+                if key not in self._numbers:
                     taken = set(self._numbers.values())
-                    self._numbers[board.uuid] = next(n for n in count(board.number) if n not in taken)
-                board.number = self._numbers[board.uuid]
+                    self._numbers[key] = next(n for n in count(board.number) if n not in taken)
+                board.number = self._numbers[key]
             self._seen.add(board.number)

@@ -24,7 +24,8 @@ class _Report:
 
 def xml_boards(text: str) -> tuple[list[Board], list[str]]:
     """Only the root element is parsed, so no DTD is fetched and no entity can be declared."""
-    reports, line, done = [], 1, 0
+    reports: list[_Report] = []
+    line, done = 1, 0
     while root := _XML_ROOT.search(text, done):
         line += text.count("\n", done, root.start())
         end = text.find(_XML_END, root.start())
@@ -83,7 +84,10 @@ def text_boards(text: str) -> tuple[list[Board], list[str]]:
         return [], []
     reports = [_Report()]
     headings: list[tuple[int, str]] = []
-    for number, line in enumerate(text.split("\n"), 1):
+    lines = text.split("\n")
+    if lines[-1][-1:].isdigit():  # the file may be cut off inside this number
+        lines.pop()
+    for number, line in enumerate(lines, 1):
         report, indent = reports[-1], len(line) - len(line.lstrip())
         title, _, value = (part.strip() for part in line.partition(":"))
         if _TEXT_TITLE in line or (indent == 0 and title == "Timestamp" and report.gpus):
