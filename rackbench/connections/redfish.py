@@ -2,11 +2,12 @@
 
 import asyncio
 import base64
-import json
+import codecs
 import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
 from yarl import URL
 
 from rackbench.connections.http import HttpDevice, Reply
@@ -29,8 +30,10 @@ class Credentials(NamedTuple):
 class ResourceError(SourceError):
     """The service answered, but not with this resource. Others may still be readable."""
 
-    def __init__(self, uri: str, status: int) -> None:
-        super().__init__(f"{uri} answered {'no Redfish resource' if status == 200 else f'HTTP {status}'}")
+    def __init__(self, uri: str, status: int = 0, retry_after_s: float = 0.0, cause: str = "") -> None:
+        answer = "no Redfish resource" if status == 200 else f"HTTP {status}"
+        super().__init__(f"{uri}: {cause}" if cause else f"{uri} answered {answer}")
+        self.status, self.retry_after_s = status, retry_after_s
         self.absent = status in (404, 405, 410, 501)
         self.busy = status in (429, 503)
 
@@ -115,7 +118,10 @@ class RedfishSession:
         return _parse(uri, reply)
 
     async def _send(self, method: str, uri: str, body: Json | None = None) -> Reply:
-        return await self._device.request(method, URL(uri), _HEADERS | self._authorization, body)
+        try:
+            return await self._device.request(method, URL(uri), _HEADERS | self._authorization, body)
+        except ValueError:
+            raise ResourceError(uri, cause="is no address that can be read") from None
 
     async def _ensure_login(self) -> None:
         if self._refusal:
@@ -164,9 +170,12 @@ class RedfishSession:
 
 def _parse(uri: str, reply: Reply) -> Json:
     with suppress(ValueError):
-        if reply.status == 200 and isinstance(body := json.loads(reply.body), dict):
+        if reply.status == 200 and isinstance(
+            body := from_json(reply.body.removeprefix(codecs.BOM_UTF8)), dict
+        ):
             return body
-    raise ResourceError(uri, reply.status)
+    wait = reply.headers.get("Retry-After", "")
+    raise ResourceError(uri, reply.status, float(wait) if wait.isdecimal() else 0.0)
 
 
 def _session_uri(reply: Reply) -> str | None:

@@ -1,40 +1,53 @@
 import csv
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from tests.servers.redfish_tree import LOGIN, PASSWORD, recorded, serving
+from tests.servers.redfish_tree import LOGIN, PASSWORD, SESSIONS, recorded, serving
 from tests.servers.sushy import sushy
 from tests.support import expected, rackbench, rackbench_json
 
-SERVERS = [
-    "dell-r750-idrac9",
-    "dmtf-liquid-cooled-server",
-    "dmtf-rackmount",
-    "hpe-dl380a-ilo6",
-    "hpe-dl385-ilo5",
-    "lenovo-sr670v2-xcc",
-    "nvidia-dgx-h100",
-    "nvidia-gb200-tray",
-    "supermicro-821ge",
-]
+KINDS = {
+    "dell-r750-idrac9": "server",
+    "dmtf-cdu": "cdu",
+    "dmtf-liquid-cooled-server": "server",
+    "dmtf-power-shelf": "power-shelf",
+    "dmtf-rack-pdu": "pdu",
+    "dmtf-rackmount": "server",
+    "hpe-dl380a-ilo6": "server",
+    "hpe-dl385-ilo5": "server",
+    "lenovo-sr670v2-xcc": "server",
+    "nvidia-dgx-h100": "server",
+    "nvidia-gb200-tray": "server",
+    "powershelf-delta": "power-shelf",
+    "powershelf-liteon": "power-shelf",
+    "supermicro-821ge": "server",
+}
+LOOP = {
+    "supply temperature": "supply_temp_c",
+    "return temperature": "return_temp_c",
+    "flow": "flow_lpm",
+    "heat removed": "heat_removed_w",
+}
 PLACES = {
     "total active power": ("device", "power_w"),
+    "total active power, deprecated resource": ("device", "unused_power_w"),
+    "total active power, EnvironmentMetrics": ("device", "unused_power_w"),
+    "DC output power": ("device", "output_power_w"),
+    "energy": ("device", "energy_wh_total"),
+    "current rating": ("device", "rated_current_a"),
     "inlet air temperature": ("device", "inlet_temp_c"),
     "supply 1 rating": ("device/psu1", "rated_power_w"),
     "supply 2 input power": ("device/psu2", "power_w"),
     "coolant supply temperature": ("device/loop-cpu1", "supply_temp_c"),
     "coolant return temperature": ("device/loop-cpu1", "return_temp_c"),
     "GPU baseboard power (part of the total)": ("device/zone-hgx-chassis-0", "power_w"),
+    "GPU 0 power, flagged stale": ("device/gpu0", "stale_power_w"),
     "GPU 1 power": ("device/gpu0", "power_w"),
     "CPU 0 power": ("device/cpu0", "power_w"),
-}
-# Read from the metric report, which was recorded at another moment than the sensor.
-FROM_REPORT = {"GPU 1 power", "CPU 0 power"}
-NO_READINGS = {
-    "total active power, deprecated resource",
-    "total active power, EnvironmentMetrics",
-    "absent temperature sensor",
-    "GPU 0 power, flagged stale",
+    **{f"line {line} current": (f"device/L{line}", "current_a") for line in (1, 2, 3)},
+    **{f"primary {what}": ("device/primary", metric) for what, metric in LOOP.items()},
+    **{f"secondary {what}": ("device", metric) for what, metric in LOOP.items()},
 }
 
 
@@ -43,20 +56,40 @@ def values(seen):
     return facts | {(each["entity"], each["metric"]): each["value"] for each in seen["samples"]}
 
 
-@pytest.mark.parametrize("name", SERVERS)
-def test_probe_gives_the_right_values_of_a_recorded_bmc(name):
+def test_every_recording_is_tested():
+    assert {f"{name}.json" for name in KINDS} == {each for each in expected("redfish") if "/" not in each}
+
+
+@pytest.mark.parametrize(("name", "kind"), KINDS.items())
+def test_probe_gives_the_right_values_of_a_recording(name, kind):
     with serving(recorded(name)) as bmc:
         seen = rackbench_json("probe", bmc.url, env=LOGIN)
     found = values(seen)
     for right in expected("redfish")[f"{name}.json"]:
-        if right["what"] in NO_READINGS:
-            assert (right["value"] or -1) not in [each["value"] for each in seen["samples"]]
-        else:
-            tolerance = 0.005 if right["what"] in FROM_REPORT else 1e-9
-            value = right["value"] and pytest.approx(right["value"], rel=tolerance)
-            assert found.get(PLACES[right["what"]]) == value, right
+        if right["what"] != "absent temperature sensor":  # it reads 0 °C, which the last lines rule out
+            assert found.get(PLACES[right["what"]]) == right["value"], right
+    assert not any(name.startswith("stale_") and (entity, name[6:]) in found for entity, name in found)
     assert all(each["value"] > 0 for each in seen["samples"] if each["metric"].endswith("temp_c"))
-    assert (seen["kind"], bmc.logins, bmc.sessions) == ("server", 1, set())
+    assert (seen["kind"], bmc.logins, bmc.sessions) == (kind, 1, set())
+
+
+def test_the_offset_of_the_clock_is_a_fact():
+    tree = recorded("dmtf-cdu")
+    ahead = datetime.now(timezone(timedelta(hours=-5))) + timedelta(days=1)
+    tree["/redfish/v1/Managers/CDU"]["DateTime"] = ahead.isoformat()
+    with serving(tree) as bmc:
+        seen = rackbench_json("probe", bmc.url, env=LOGIN)
+    assert values(seen)["device", "clock_offset_s"] == pytest.approx(86400, abs=600)
+
+
+def test_a_service_without_sessions_gets_basic_authentication_and_a_refusal_ends_it():
+    with serving(recorded("powershelf-delta")) as bmc:
+        bmc.takes_basic, bmc.faults[SESSIONS] = True, (405, b"")
+        assert values(rackbench_json("probe", bmc.url, env=LOGIN))["device", "power_w"] == 1749
+        bmc.gets.clear()
+        done = rackbench("probe", bmc.url, env=LOGIN | {"RACKBENCH_PASSWORD": "wrong"}, status=4)
+    assert "refused the login" in done.stderr
+    assert len([path for path in bmc.gets if path != "/redfish/v1/"]) == 1
 
 
 def test_a_wrong_password_is_tried_once_and_never_shown():
@@ -81,6 +114,7 @@ def test_sushy_is_trusted_by_its_fingerprint_alone(tmp_path):
         assert "another fingerprint" in rackbench("probe", url, "--fingerprint", "0" * 64, status=4).stderr
         for login in ({}, LOGIN):
             seen = rackbench_json("probe", url, "--fingerprint", fingerprint, env=login)
+            assert [each["text"] for each in seen["facts"] if each["name"] == "fingerprint"] == [fingerprint]
             assert values(seen)["device", "inlet_temp_c"] == 25
             assert ("device", "power_w") not in values(seen)
             assert any("no total power" in problem for problem in seen["problems"])

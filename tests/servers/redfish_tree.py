@@ -1,5 +1,6 @@
 """Serves a `{uri: body}` tree on loopback as a BMC would: with sessions and `$expand`."""
 
+import base64
 import json
 import secrets
 import threading
@@ -27,9 +28,17 @@ class Bmc(ThreadingHTTPServer):
         self.sessions = set()
         self.logins = 0
         self.gets = []
-        self.faults = {}  # path: (status, body), in place of the right answer
+        self.faults = {}  # path: (status, body[, headers]), in place of the right answer
+        self.hung = set()  # paths that are not answered
+        self.stopped = threading.Event()
+        self.takes_basic = False
+        self.connections = 0
         self.may_answer_login = threading.Event()
         self.may_answer_login.set()
+
+    def verify_request(self, *arguments):
+        self.connections += 1
+        return True
 
     def resource(self, path):
         if path.rstrip("/") in self.tree:
@@ -49,8 +58,15 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         bmc, path = self.server, unquote(self.path)
         bmc.gets.append(path)
-        if path.rstrip("/") != ROOT and self.headers["X-Auth-Token"] not in bmc.sessions:
+        basic = f"Basic {base64.b64encode(f'{USER}:{PASSWORD}'.encode()).decode()}"
+        is_known = self.headers["X-Auth-Token"] in bmc.sessions or (
+            bmc.takes_basic and self.headers["Authorization"] == basic
+        )
+        if path.rstrip("/") != ROOT and not is_known:
             return self.answer(401, b"<html>broken")
+        if path in bmc.hung:
+            self.close_connection = True
+            return bmc.stopped.wait()
         if path in bmc.faults:
             return self.answer(*bmc.faults[path])
         body = bmc.resource(path)
@@ -91,5 +107,6 @@ def serving(tree, expands=True):
         try:
             yield bmc
         finally:
+            bmc.stopped.set()
             bmc.shutdown()
             thread.join()

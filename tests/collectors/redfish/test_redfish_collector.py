@@ -1,90 +1,23 @@
 import asyncio
 import copy
-import math
 import random
-from contextlib import asynccontextmanager
 
 import pytest
 
-from rackbench.collectors.devices.redfish.collector import RedfishCollector
 from rackbench.core.errors import LoginRefusedError, SourceError
-from rackbench.core.settings.sources import Source
-from tests.servers.redfish_tree import LOGIN, ROOT, SESSIONS, recorded, serving
-
-TOTAL = ("device", "power_w")
-INLET = ("device", "inlet_temp_c")
-BOX = f"{ROOT}/Chassis/box"
-
-
-@pytest.fixture(autouse=True)
-def _login(monkeypatch):
-    for name, value in LOGIN.items():
-        monkeypatch.setenv(name, value)
-
-
-def link(uri):
-    return {"@odata.id": uri}
-
-
-def service(**chassis):
-    """A made-up service. Each chassis maps the names of its resources to their bodies."""
-    tree = {
-        ROOT: {"Chassis": link(f"{ROOT}/Chassis")},
-        f"{ROOT}/Chassis": {"Members": [link(f"{ROOT}/Chassis/{name}") for name in chassis]},
-    }
-    for name, resources in chassis.items():
-        uri = f"{ROOT}/Chassis/{name}"
-        tree[uri] = link(uri) | {"Id": name, "ChassisType": resources.pop("type", "RackMount")}
-        for key, body in resources.items():
-            tree[uri][key] = link(f"{uri}/{key}")
-            tree[f"{uri}/{key}"] = body
-        if sensors := resources.get("Sensors"):
-            tree[f"{uri}/Sensors"] = {"Members": [link(f"{uri}/Sensors/{each}") for each in sensors]}
-            for each, power_w in sensors.items():
-                own = f"{uri}/Sensors/{each}"
-                tree[own] = link(own) | {"Id": each, "ReadingUnits": "W", "Reading": power_w}
-    return tree
-
-
-def power(total_w, *supplies):
-    return {
-        "PowerControl": [{"PowerConsumedWatts": total_w}],
-        "PowerSupplies": [{"PowerInputWatts": taken, "PowerOutputWatts": given} for taken, given in supplies],
-    }
-
-
-def thermal(temperatures):
-    return {"Temperatures": [{"Name": name, "ReadingCelsius": each} for name, each in temperatures.items()]}
-
-
-@asynccontextmanager
-async def collecting(bmc):
-    collector = RedfishCollector(Source(entity="node", url=bmc.url))
-    try:
-        yield collector
-    finally:
-        await collector.close()
-
-
-def taken(reading):
-    return {
-        key: value for key, value in zip(reading.series, reading.values, strict=True) if math.isfinite(value)
-    }
-
-
-def look(tree, then=lambda bmc: None, expands=True):
-    """Discover, let `then` change the BMC, and read once."""
-
-    async def poll(bmc):
-        async with collecting(bmc) as collector:
-            found = await collector.discover()
-            then(bmc)
-            bmc.gets.clear()
-            reading = await collector.read()
-        return taken(reading), " ".join([*found.problems, *reading.problems]), bmc
-
-    with serving(tree, expands) as bmc:
-        return asyncio.run(poll(bmc))
+from tests.collectors.redfish.services import (
+    BOX,
+    INLET,
+    TOTAL,
+    collecting,
+    link,
+    look,
+    power,
+    service,
+    taken,
+    thermal,
+)
+from tests.servers.redfish_tree import ROOT, SESSIONS, recorded, serving
 
 
 @pytest.mark.parametrize(
@@ -212,10 +145,47 @@ def test_a_login_that_is_canceled_half_way_is_still_logged_out():
 
 @pytest.mark.parametrize(
     ("name", "requests"),
-    [("dell-r750-idrac9", 2), ("hpe-dl380a-ilo6", 2), ("lenovo-sr670v2-xcc", 2), ("nvidia-gb200-tray", 3)],
+    [("dell-r750-idrac9", 2), ("lenovo-sr670v2-xcc", 2), ("nvidia-gb200-tray", 6), ("nvidia-dgx-h100", 8)],
 )
-def test_a_poll_takes_few_requests(name, requests):
-    assert len(look(recorded(name))[2].gets) == requests
+def test_later_polls_take_few_requests_and_come_round_to_every_reading(name, requests):
+    async def poll(bmc):
+        async with collecting(bmc) as collector:
+            await collector.discover()
+            first = taken(await collector.read())
+            bmc.gets.clear()
+            return first, [taken(await collector.read()) for _ in range(4)]
+
+    with serving(recorded(name)) as bmc:
+        first, later = asyncio.run(poll(bmc))
+    assert len(bmc.gets) <= 4 * requests
+    assert set().union(*later) == set(first)
+    for values in later:
+        powers = {
+            key: each
+            for key, each in first.items()
+            if key == TOTAL or ("gpu" in key[0] and key[1] == "power_w")
+        }
+        assert {key: values[key] for key in powers} == pytest.approx(powers, rel=0.02)
+
+
+def test_an_input_above_the_rating_of_an_idle_supply_is_no_reading():
+    given = power(None, (900, None), (900, None))
+    for supply in given["PowerSupplies"]:
+        supply["PowerCapacityWatts"] = 750
+    assert look(service(box={"Power": given}))[0] == {}
+    given["PowerControl"][0]["PowerConsumedWatts"] = 168
+    assert look(service(box={"Power": given}))[0] == {TOTAL: 168}
+
+
+@pytest.mark.parametrize(
+    ("reasons", "mask"),
+    [(["NA"], 0), (["SWPowerCap", "HWThermalSlowdown", "New"], 0x44), (["NA", "New"], None), (None, None)],
+)
+def test_throttle_reasons_become_nvml_bits(reasons, mask):
+    tree = recorded("nvidia-dgx-h100")
+    metrics = tree[f"{ROOT}/Systems/HGX_Baseboard_0/Processors/GPU_SXM_2/ProcessorMetrics"]
+    metrics["Oem"]["Nvidia"]["ThrottleReasons"] = reasons
+    assert look(tree)[0].get(("device/gpu1", "clock_event_reasons")) == mask
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,25 @@
-"""Polls a BMC over Redfish."""
+"""Polls a BMC, PDU, power shelf or CDU over Redfish."""
 
 import asyncio
 import hashlib
+import math
 import os
 import ssl
+from contextlib import suppress
 
 from yarl import URL
 
 from rackbench.collectors.collector import Reading
+from rackbench.collectors.devices.redfish.discovery import select
 from rackbench.collectors.devices.redfish.gauges import is_stale
-from rackbench.collectors.devices.redfish.plan import MAX_REQUESTS_PER_POLL, TOTAL, Plan, Selection
-from rackbench.collectors.devices.redfish.server import select_server
+from rackbench.collectors.devices.redfish.plan import TOTAL, Plan
+from rackbench.collectors.devices.redfish.rounds import Rounds
+from rackbench.collectors.devices.redfish.selection import Selection
 from rackbench.collectors.devices.redfish.tree import Node, Tree
 from rackbench.connections.http import HttpDevice, UntrustedCertificateError
-from rackbench.connections.redfish import Credentials, RedfishSession, ResourceError
+from rackbench.connections.redfish import Credentials, RedfishSession
 from rackbench.core.errors import InputError, SourceError
-from rackbench.core.rows import Observation
+from rackbench.core.rows import DEVICE, Fact, Observation
 from rackbench.core.settings.sources import Source
 
 
@@ -28,7 +32,7 @@ class RedfishCollector:
         device = HttpDevice(self._origin, source.fingerprint)
         variables = f"{source.user_env} and {source.password_env}"
         self._session = RedfishSession(device, _credentials(source), variables)
-        self._plan = Plan(Selection())
+        self._timeout_s = source.timeout_s
 
     async def discover(self) -> Observation:
         try:
@@ -36,28 +40,31 @@ class RedfishCollector:
         except UntrustedCertificateError as error:
             fingerprint = await asyncio.to_thread(_fingerprint, self._origin)
             raise SourceError(f"{error}; if this is your BMC, give its fingerprint: {fingerprint}") from None
-        tree = Tree(self._session)
-        selection = await select_server(tree, root)
-        self._plan = Plan(selection)
+        tree = Tree(self._session, self._timeout_s)
+        selection = await select(tree, root)
+        whole, lean = Plan(selection, pins_power=True), Plan(selection, pins_power=False)
         # Going on would settle a whole run on what a bad moment showed.
+        lacks_total = selection.kind != "cdu" and TOTAL not in whole.series
         for failure in tree.failures:
-            if not self._plan.series or (failure.busy and TOTAL not in self._plan.series):
+            if not whole.series or (lacks_total and (failure.busy or not failure.status)):
                 raise SourceError(str(failure))
-        problems = [*selection.problems, *map(str, tree.failures), *_omissions(selection, self._plan)]
-        return Observation("server", facts=selection.facts, problems=problems)
+        # The first poll, which `probe` shows, reads everything. Later ones spare the device.
+        self._next = whole, Rounds(self._session, self._timeout_s, whole.each_poll + whole.in_turns, [])
+        self._later = lean, Rounds(self._session, self._timeout_s, lean.each_poll, lean.in_turns)
+        _set_stale_aside(selection)
+        if self._origin.scheme == "https":
+            with suppress(SourceError):
+                fingerprint = await asyncio.to_thread(_fingerprint, self._origin)
+                selection.facts.append(Fact(DEVICE, "fingerprint", text=fingerprint))
+        problems = [*selection.problems, *map(str, tree.failures)]
+        return Observation(selection.kind, facts=selection.facts, problems=problems)
 
     async def read(self) -> Reading:
-        bodies, problems = {}, []
-        for uri in self._plan.uris:
-            try:
-                bodies[uri] = await self._session.get(uri)
-            except ResourceError as error:
-                if error.busy and not bodies:  # leave a busy BMC alone until the next poll
-                    raise
-                problems.append(str(error))
-        if problems and not bodies:
-            raise SourceError(problems[0])
-        return Reading(self._plan.series, self._plan.values(bodies), problems=problems)
+        plan, rounds = self._next
+        bodies, problems = await rounds.poll()
+        if bodies:
+            self._next = self._later
+        return Reading(plan.series, plan.values(bodies), problems=problems)
 
     async def close(self) -> None:
         await self._session.close()
@@ -78,19 +85,12 @@ def _fingerprint(origin: URL) -> str:
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).hexdigest()
 
 
-def _omissions(selection: Selection, plan: Plan) -> list[str]:
-    stale = [
-        channel.series
-        for channel in selection.channels
-        if all(is_stale(gauge.node.body) for gauge in channel.gauges)
-    ]
-    reasons = {
-        "while the BMC marks them as stale": stale,
-        f"so that a poll stays within {MAX_REQUESTS_PER_POLL} requests": plan.left_out,
-    }
-    return [
-        f"readings of {', '.join(dict.fromkeys(each.entity.rpartition('/')[2] for each in series))} "
-        f"are left out {reason}"
-        for reason, series in reasons.items()
-        if series
-    ]
+def _set_stale_aside(selection: Selection) -> None:
+    stale = [each for each in selection.channels if all(is_stale(gauge.node.body) for gauge in each.gauges)]
+    for (entity, metric), (gauge, *_) in stale:
+        if math.isfinite(gauge.given):
+            selection.set_aside(
+                entity, f"stale_{metric}", gauge, "an old value, which the BMC marks as stale"
+            )
+    if parts := ", ".join(dict.fromkeys(each.series.entity.rpartition("/")[2] for each in stale)):
+        selection.problems.append(f"readings of {parts} are left out while the BMC marks them as stale")

@@ -2,7 +2,7 @@
 
 from rackbench.collectors.devices.redfish.chassis import Chassis
 from rackbench.collectors.devices.redfish.gauges import Gauge, excerpt, measuring, words
-from rackbench.collectors.devices.redfish.plan import Selection
+from rackbench.collectors.devices.redfish.selection import Selection
 from rackbench.collectors.devices.redfish.tree import Node, Tree, natural_order
 from rackbench.core.rows import DEVICE
 
@@ -16,6 +16,7 @@ _COOLANT = {
     "SupplyTemperatureCelsius": ("supply_temp_c", "Cel"),
     "ReturnTemperatureCelsius": ("return_temp_c", "Cel"),
     "FlowLitersPerMinute": ("flow_lpm", "L/min"),
+    "SupplyPressurekPa": ("pressure_kpa", "kPa"),
     "DeltaPressurekPa": ("delta_pressure_kpa", "kPa"),
     "HeatRemovedkW": ("heat_removed_w", "kW"),
 }
@@ -64,9 +65,14 @@ def _alone_in_context(gauges: list[Gauge], context: str) -> list[Gauge]:
 
 async def select_loops(selection: Selection, tree: Tree, chassis: Chassis) -> None:
     for connector in await tree.members(chassis.thermal_subsystem, "CoolantConnectors"):
-        entity = f"{DEVICE}/loop-{words(connector.id).replace(' ', '')}"
-        for name, (metric, unit) in _COOLANT.items():
-            selection.add(entity, metric, excerpt(connector.child(name), unit))
+        select_loop(selection, f"{DEVICE}/loop-{words(connector.id).replace(' ', '')}", [connector])
+
+
+def select_loop(selection: Selection, entity: str, connectors: list[Node]) -> None:
+    for name, (metric, unit) in _COOLANT.items():
+        gauges = measuring((excerpt(each.child(name), unit) for each in connectors), metric)
+        selection.add(entity, metric, *gauges[:1])
+    selection.rate(entity, connectors[0], rated_flow_lpm="RatedFlowLitersPerMinute")
 
 
 async def select_fans(selection: Selection, tree: Tree, chassis: Chassis) -> None:

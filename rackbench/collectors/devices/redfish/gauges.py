@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from rackbench.collectors.devices.redfish.states import DECODERS
 from rackbench.collectors.devices.redfish.tree import Node
 from rackbench.connections.redfish import Json, dig
 from rackbench.core.conversion import Conversion, conversion
@@ -48,6 +49,10 @@ def plausible(value: float, metric: str) -> float:
     return value if value >= 0 and value not in _SENTINELS else math.nan
 
 
+def decode(raw: Any, convert: Conversion, metric: str) -> float:
+    return plausible(convert.apply(DECODERS.get(metric, number)(raw)), metric)
+
+
 @dataclass(frozen=True)
 class Gauge:
     node: Node
@@ -67,6 +72,15 @@ class Gauge:
         given = (self.label, self.sensor_uri.rpartition("/")[2], self.node.text("DeviceName"))
         return [words(name) for name in given if name]
 
+    @property
+    def origin(self) -> str:
+        return self.node.places[0].uri
+
+    @property
+    def given(self) -> float:
+        """In the service's own unit, whether or not it counts as a reading."""
+        return number(self.node.body.get(self.field))
+
     def is_named(self, pattern: str) -> bool:
         return any(re.fullmatch(pattern, name) for name in self.names)
 
@@ -84,7 +98,7 @@ class Gauge:
         convert = self.conversion_to(metric)
         if not (convert and is_reading(self.node.body)):
             return math.nan
-        return plausible(convert.apply(number(self.node.body.get(self.field))), metric)
+        return decode(self.node.body.get(self.field), convert, metric)
 
     def has(self, metric: str) -> bool:
         return not math.isnan(self.value(metric))
@@ -92,6 +106,10 @@ class Gauge:
 
 def measuring(gauges: Iterable[Gauge], metric: str) -> list[Gauge]:
     return [each for each in gauges if each.node and not each.node.absent and each.conversion_to(metric)]
+
+
+def sum_w(gauges: list[Gauge]) -> float:
+    return sum(each.value("power_w") for each in gauges) if gauges else math.nan
 
 
 def excerpt(node: Node, unit: str, field: str = "Reading") -> Gauge:

@@ -1,52 +1,29 @@
 """From the readings that discovery chose to the fewest requests that give them."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rackbench.collectors.devices.redfish.gauges import (
     Gauge,
+    decode,
     is_reading,
     is_stale,
     measuring,
-    number,
-    plausible,
 )
-from rackbench.collectors.devices.redfish.tree import Entry, Node, Place
+from rackbench.collectors.devices.redfish.selection import Channel, Selection
+from rackbench.collectors.devices.redfish.tree import Entry, Place
 from rackbench.connections.redfish import Json, objects
 from rackbench.core.conversion import Conversion, conversion
-from rackbench.core.rows import DEVICE, Fact, Series
+from rackbench.core.rows import DEVICE, Series
 
-MAX_REQUESTS_PER_POLL = 16  # BMCs answer one request at a time, each in up to a third of a second
 TOTAL = Series(DEVICE, "power_w")
-
-
-class Channel(NamedTuple):
-    """A reading, and gauges that show it equally well. Channels of one series are added up."""
-
-    series: Series
-    gauges: list[Gauge]
-
-
-@dataclass
-class Selection:
-    """What discovery chose, the most important first."""
-
-    channels: list[Channel] = field(default_factory=list)
-    facts: list[Fact] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    known: list[Gauge] = field(default_factory=list)  # searched for other places of a chosen sensor
-
-    def add(self, entity: str, metric: str, *gauges: Gauge) -> None:
-        if usable := measuring(gauges, metric):
-            self.channels.append(Channel(Series(entity, metric), usable))
-
-    def describe(self, entity: str, node: Node, **properties: str) -> None:
-        for name, key in properties.items():
-            if text := node.text(key):
-                self.facts.append(Fact(entity, name, text=text))
+_MAY_COME_LATER = ("temp_c", "current_a", "flow_lpm", "pump_speed_pct", "clock_event_reasons")
+_LEAK = Series(DEVICE, "leak_detected")
+# What limits are judged by and totals are made of. Fans, supplies, pumps and outlets can wait for their turn.
+_VITAL = re.compile(r"device(/unit\d+)?(/inlet\d+)?(/L\d|/gpu\d+|/secondary\d+)?")
 
 
 class _Tap(NamedTuple):
@@ -57,51 +34,62 @@ class _Tap(NamedTuple):
 
 
 class Plan:
-    def __init__(self, selection: Selection) -> None:
-        self.uris: list[str] = []
-        self.left_out: list[Series] = []
+    def __init__(self, selection: Selection, pins_power: bool) -> None:
+        """A pinned power is read at its own sensor, even where a report would save the request."""
+        self._zero_is_no_total = selection.kind == "server"  # an unloaded PDU does draw nothing
+        uris: set[str] = set()
         self._taps: list[_Tap] = []
         by_sensor = defaultdict(list)
         for gauge in selection.known:
             by_sensor[gauge.sensor_uri].append(gauge)
         by_sensor.pop("", None)
-        offers = [_offers(channel, by_sensor) for channel in selection.channels]
+        offers = [_offers(channel, by_sensor, pins_power) for channel in selection.channels]
         coverage = Counter(uri for taps, _ in offers for uri in {tap.place.uri for tap in taps})
         for taps, worth_a_request in sorted(offers, key=lambda offer: not offer[1]):
-            tap = max(
-                taps, key=lambda tap: (tap.place.uri in self.uris, coverage[tap.place.uri] / tap.place.cost)
-            )
+            tap = max(taps, key=lambda tap: (tap.place.uri in uris, coverage[tap.place.uri] / tap.place.cost))
             coverage.subtract({tap.place.uri for tap in taps})
-            self._take(tap, worth_a_request)
+            if worth_a_request or tap.place.uri in uris:
+                uris.add(tap.place.uri)
+                self._taps.append(tap)
+        self._taps.sort(key=lambda tap: tap.series != TOTAL)
         self.series = list(dict.fromkeys(tap.series for tap in self._taps))
-
-    def _take(self, tap: _Tap, worth_a_request: bool) -> None:
-        if tap.place.uri not in self.uris:
-            if not worth_a_request:
-                return
-            if len(self.uris) >= MAX_REQUESTS_PER_POLL and tap.series.entity != DEVICE:
-                self.left_out.append(tap.series)
-                return
-            self.uris.append(tap.place.uri)
-        self._taps.append(tap)
+        self.each_poll = list(dict.fromkeys(tap.place.uri for tap in self._taps if _is_vital(tap.series)))
+        self.in_turns = list(
+            dict.fromkeys(tap.place.uri for tap in self._taps if tap.place.uri not in self.each_poll)
+        )
 
     def values(self, bodies: Mapping[str, Json]) -> list[float]:
-        """One for each series. A sum with a term missing is NaN, and so is a total of 0 W."""
+        """One for each series. A sum with a term missing is NaN, but one wet detector is a leak."""
         sums = dict.fromkeys(self.series, 0.0)
         indexes: _Indexes = {}
-        for tap in self._taps:
-            holder = _walk(bodies.get(tap.place.uri, {}), tap.place.steps, indexes)
-            sums[tap.series] += plausible(tap.convert.apply(number(holder.get(tap.field))), tap.series.metric)
-        if sums.get(TOTAL) == 0:
+        is_leaking = False
+        for series, place, field, convert in self._taps:
+            body = bodies.get(place.uri)
+            value = decode(body and _walk(body, place.steps, indexes).get(field), convert, series.metric)
+            sums[series] += value
+            is_leaking |= value == 1 and series == _LEAK
+        if is_leaking:
+            sums[_LEAK] = 1.0
+        if self._zero_is_no_total and sums.get(TOTAL) == 0:
             sums[TOTAL] = math.nan
         return list(sums.values())
 
 
-def _offers(channel: Channel, by_sensor: Mapping[str, list[Gauge]]) -> tuple[list[_Tap], bool]:
+def _is_vital(series: Series) -> bool:
+    return bool(_VITAL.fullmatch(series.entity)) and series.metric not in (
+        "clock_event_reasons",
+        "sm_clock_mhz",
+    )
+
+
+def _offers(
+    channel: Channel, by_sensor: Mapping[str, list[Gauge]], pins_power: bool
+) -> tuple[list[_Tap], bool]:
     """The places that give a channel, and whether it is worth a request of its own."""
     metric = channel.series.metric
     gauges = list(channel.gauges)
-    if channel.series != TOTAL or not gauges[0].has(metric):  # a total stays where it was checked
+    is_pinned = channel.series == TOTAL or (pins_power and metric == "power_w")  # where it was checked
+    if not (is_pinned and gauges[0].has(metric)):
         gauges += measuring((same for each in gauges for same in by_sensor.get(each.sensor_uri, [])), metric)
     live = [each for each in gauges if each.has(metric)]
     live = live or [each for each in gauges if is_stale(each.node.body)]
@@ -110,7 +98,7 @@ def _offers(channel: Channel, by_sensor: Mapping[str, list[Gauge]]) -> tuple[lis
         for gauge in live or gauges
         for place in gauge.node.places
     ]
-    return taps, bool(live) or channel.series.entity == DEVICE or channel.series.metric == "temp_c"
+    return taps, bool(live) or channel.series.entity == DEVICE or metric in _MAY_COME_LATER
 
 
 _Indexes = dict[tuple[int, str, str | None], dict[str, Json]]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rackbench.collectors.devices.redfish.chassis import survey
 from rackbench.collectors.devices.redfish.gauges import Gauge, excerpt, measuring, words
-from rackbench.collectors.devices.redfish.plan import Selection
+from rackbench.collectors.devices.redfish.selection import Selection
 from rackbench.collectors.devices.redfish.tree import Node, Tree
 from rackbench.core.rows import DEVICE
 
@@ -42,6 +42,19 @@ async def select_processors(
             processors = _by_name(selection, kind, named, len(processors))
         for index, processor in enumerate(processors):
             _select(selection, f"{DEVICE}/{kind}{index}", processor, is_gpu=kind == "gpu")
+            if kind == "gpu":
+                await _select_clocks(selection, tree, f"{DEVICE}/gpu{index}", processor.node)
+
+
+async def _select_clocks(selection: Selection, tree: Tree, entity: str, gpu: Node) -> None:
+    metrics = await tree.follow(gpu, "Metrics")
+    gauges = {
+        "clock_event_reasons": Gauge(metrics.child("Oem").child("Nvidia"), "ThrottleReasons", ""),
+        "sm_clock_mhz": Gauge(metrics, "OperatingSpeedMHz", "MHz"),
+    }
+    for metric, gauge in gauges.items():
+        if gauge.field in gauge.node.body:
+            selection.add(entity, metric, gauge)
 
 
 def _is_fitted(processor: Node, kind: str) -> bool:
@@ -62,7 +75,7 @@ async def _linked(tree: Tree, root: Node, processors: list[Node], parts: list[No
             is_namesake = not node.id.isdigit() and part.id.endswith(f"_{node.id}")
             if (is_linked or is_namesake) and part.link("Sensors"):
                 module = await survey(tree, part)
-                gauges += [*_environment(module.environment), *module.gauges]
+                gauges = [*_environment(module.environment), *gauges, *module.gauges]
                 gauges += await reported(tree, root, part, module.sensors)
         found.append(_Processor(node, gauges))
     return found

@@ -5,25 +5,22 @@ import math
 from rackbench.collectors.devices.redfish.chassis import Chassis, is_sled, survey, systems_in, whole_servers
 from rackbench.collectors.devices.redfish.cooling import select_air, select_fans, select_loops
 from rackbench.collectors.devices.redfish.gauges import excerpt, words
-from rackbench.collectors.devices.redfish.plan import Selection
 from rackbench.collectors.devices.redfish.processors import select_processors
+from rackbench.collectors.devices.redfish.selection import Selection
 from rackbench.collectors.devices.redfish.supplies import Supply, find_supplies, select_supplies
-from rackbench.collectors.devices.redfish.total import AGREEMENT, Total, find_total, origin
+from rackbench.collectors.devices.redfish.total import AGREEMENT, Total, find_total
 from rackbench.collectors.devices.redfish.tree import Node, Tree
 from rackbench.core.rows import DEVICE, Fact
 
 
-async def select_server(tree: Tree, root: Node) -> Selection:
-    selection = Selection()
+async def select_server(selection: Selection, tree: Tree, root: Node) -> None:
     systems, all_chassis = await tree.members(root, "Systems"), await tree.members(root, "Chassis")
     wholes = whole_servers(all_chassis, systems)
     sleds = [each for each in wholes if is_sled(each)]
     if len(sleds) > 1 or len({systems_in(each, systems) for each in wholes}) > 1:
         names = ", ".join(each.id for each in wholes)
         selection.problems.append(f"no readings: it serves several servers ({names}); use the BMC of each")
-        return selection
-    if not systems and (root.link("PowerEquipment") or root.link("ThermalEquipment")):
-        selection.problems.append("this is no server: only its chassis is read, not its circuits or loops")
+        return
     surveyed = [await survey(tree, each) for each in wholes]
     named = [gauge for each in surveyed for gauge in each.gauges]
     selection.known += named
@@ -39,8 +36,7 @@ async def select_server(tree: Tree, root: Node) -> Selection:
     if surveyed:
         select_supplies(selection, supplies[main], total.power_w)
         await select_fans(selection, tree, surveyed[main])
-        await _describe(selection, tree, root, wholes[main], systems)
-    return selection
+        _describe(selection, wholes[main], systems)
 
 
 def _one_total(surveyed: list[Chassis], supplies: list[list[Supply]]) -> tuple[int, Total]:
@@ -58,10 +54,13 @@ def _one_total(surveyed: list[Chassis], supplies: list[list[Supply]]) -> tuple[i
 
 def _select_total(selection: Selection, total: Total) -> None:
     selection.problems += total.problems
-    for term in total.terms:
-        selection.add(DEVICE, "power_w", term)
+    selection.add_sum(DEVICE, "power_w", total.terms)
+    for gauge in total.unused:
+        selection.set_aside(
+            DEVICE, "unused_power_w", gauge, "another total, which differs from the one in use"
+        )
     if total.terms:
-        read_from = origin(total.terms[0]) if len(total.terms) == 1 else "the sum of the supplies' input"
+        read_from = total.terms[0].origin if len(total.terms) == 1 else "the sum of the supplies' input"
         selection.facts.append(Fact(DEVICE, "power_read_from", text=read_from))
 
 
@@ -74,11 +73,7 @@ async def _select_zones(selection: Selection, tree: Tree, parts: list[Node]) -> 
             selection.add(entity, "power_w", excerpt(metrics.child("PowerWatts"), "W"))
 
 
-async def _describe(selection: Selection, tree: Tree, root: Node, chassis: Node, systems: list[Node]) -> None:
+def _describe(selection: Selection, chassis: Node, systems: list[Node]) -> None:
     hosted = systems_in(chassis, systems)
     named = next((each for each in systems if each.link() in hosted and each.text("Model")), chassis)
     selection.describe(DEVICE, named, vendor="Manufacturer", model="Model", serial="SerialNumber")
-    manager = await tree.follow(root, "Links", "ManagerProvidingService")
-    managers = [manager] if manager else await tree.members(root, "Managers")
-    if managers:
-        selection.describe(DEVICE, managers[0], firmware="FirmwareVersion")

@@ -4,26 +4,36 @@ from typing import NamedTuple
 
 from rackbench.collectors.devices.redfish.chassis import Chassis
 from rackbench.collectors.devices.redfish.gauges import Gauge, excerpt, number
-from rackbench.collectors.devices.redfish.plan import Selection
+from rackbench.collectors.devices.redfish.selection import Selection
 from rackbench.collectors.devices.redfish.tree import Node, Tree
-from rackbench.core.rows import DEVICE, Fact
+from rackbench.core.rows import DEVICE
 
 
 class Supply(NamedTuple):
     node: Node
     input: Gauge
     output: Gauge
+    doubted: Gauge | None = None
 
 
 async def find_supplies(tree: Tree, chassis: Chassis) -> list[Supply]:
     if listed := chassis.power.entries("PowerSupplies"):
-        return [Supply(each, Gauge(each, "PowerInputWatts", "W"), _old_output(each)) for each in listed]
+        return [_old_supply(each) for each in listed]
     supplies = []
     for node in await tree.members(await tree.follow(chassis.node, "PowerSubsystem"), "PowerSupplies"):
         metrics = await tree.follow(node, "Metrics")
         taken, given = metrics.child("InputPowerWatts"), metrics.child("OutputPowerWatts")
         supplies.append(Supply(node, excerpt(taken, "W"), excerpt(given, "W")))
     return supplies
+
+
+def _old_supply(node: Node) -> Supply:
+    taken, given = Gauge(node, "PowerInputWatts", "W"), _old_output(node)
+    # Older iDRACs put the rated input where the measured one belongs.
+    input_w, rating_w = taken.value("power_w"), number(node.body.get("PowerCapacityWatts"))
+    if input_w > rating_w > 0 and not given.value("power_w") > 0.7 * input_w:
+        return Supply(node, Gauge(Node({}), "PowerInputWatts", "W"), given, doubted=taken)
+    return Supply(node, taken, given)
 
 
 def _old_output(supply: Node) -> Gauge:
@@ -42,8 +52,9 @@ def select_supplies(selection: Selection, supplies: list[Supply], total_w: float
         selection.add(entity, "power_w", supply.input)
         if not repeated:
             selection.add(entity, "output_power_w", supply.output)
-        if (rating_w := number(supply.node.body.get("PowerCapacityWatts"))) > 0:
-            selection.facts.append(Fact(entity, "rated_power_w", rating_w))
+        if supply.doubted:
+            selection.set_aside(entity, "unused_power_w", supply.doubted, "above the supply's rating")
+        selection.rate(entity, supply.node, rated_power_w="PowerCapacityWatts")
         selection.describe(
             entity,
             supply.node,

@@ -5,11 +5,13 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rackbench.connections.redfish import Json, RedfishSession, ResourceError, dig, objects
-from rackbench.core.errors import SourceError
+from rackbench.connections.redfish import ROOT, Json, RedfishSession, ResourceError, dig, objects
+from rackbench.core.errors import LoginRefusedError, SourceError
 
 MAX_RESOURCES = 5000
 _BUSY_WAITS_S = (0.5, 2.0)
+_LONGEST_WAIT_S = 30.0
+_PATIENCE = 4  # times the source's timeout: a large collection takes a BMC longer than any poll
 _MEMBERS_PER_REQUEST = 20  # a guess at how many inline members cost a BMC as much as one more request
 _IDENTITIES = ("DataSourceUri", "MetricProperty", "Name", "MemberId", "@odata.id")
 
@@ -84,23 +86,30 @@ def natural_order(name: str) -> list[str]:
 class Tree:
     """Fetches each resource once. One that cannot be read is empty, and is named in `failures`."""
 
-    def __init__(self, session: RedfishSession) -> None:
+    def __init__(self, session: RedfishSession, timeout_s: float) -> None:
         self.failures: list[ResourceError] = []
+        self._limit_s = _PATIENCE * timeout_s
         self._session = session
         self._fetched: dict[str, Json] = {}
 
     async def follow(self, node: Node, *keys: str) -> Node:
         return await self._fetch(node.text(*keys, "@odata.id"))
 
+    async def fetch_again(self, node: Node) -> Node:
+        return Node(await self._get_patiently(node.text("@odata.id")))
+
     async def members(self, node: Node, *keys: str) -> list[Node]:
-        """The members of a linked collection, in the natural order of their ids."""
+        """The members of a linked collection, in the natural order of their ids.
+
+        One that cannot be read stays as a bare link: the others keep their numbers, and no sum omits it.
+        """
         collection = await self.follow(node, *keys)
         listed = collection.entries("Members")
         expanded = await self._expand(collection) if sum(not _is_inline(each) for each in listed) > 2 else {}
         members = [
             _weighed(each, len(listed))
             if _is_inline(each)
-            else expanded.get(each.link()) or await self.follow(each)
+            else expanded.get(each.link()) or await self.follow(each) or _unread(each)
             for each in listed
         ]
         return sorted(filter(None, members), key=lambda member: natural_order(member.id))
@@ -109,7 +118,7 @@ class Tree:
         if not (uri := self._session.expanded(collection.places[0].uri)):
             return {}
         try:
-            listed = Node(await self._session.get(uri), (Place(uri),)).entries("Members")
+            listed = Node(await self._get(uri), (Place(uri),)).entries("Members")
         except ResourceError:  # offered, but not for this collection
             return {}
         return {
@@ -129,16 +138,31 @@ class Tree:
         waits_s = list(_BUSY_WAITS_S)
         while True:
             try:
-                return await self._session.get(uri)
+                return await self._get(uri)
             except ResourceError as error:
                 if not (error.busy and waits_s):
                     self.failures += [] if error.absent else [error]
                     return {}
-            await asyncio.sleep(waits_s.pop(0))
+                await asyncio.sleep(min(max(waits_s.pop(0), error.retry_after_s), _LONGEST_WAIT_S))
+
+    async def _get(self, uri: str) -> Json:
+        try:
+            async with asyncio.timeout(self._limit_s):
+                return await self._session.get(uri)
+        except (ResourceError, LoginRefusedError):
+            raise
+        except (SourceError, TimeoutError) as error:
+            async with asyncio.timeout(self._limit_s):
+                await self._session.get(ROOT)  # raises if the fault is that of the whole service
+            raise ResourceError(uri, cause=str(error) or "gave no answer in time") from None
 
 
 def _is_inline(member: Node) -> bool:
     return "Id" in member.body or "Reading" in member.body
+
+
+def _unread(member: Node) -> Node:
+    return Node(member.body if member.link() else {}, (Place(member.text("@odata.id")),))
 
 
 def _weighed(member: Node, count: int) -> Node:

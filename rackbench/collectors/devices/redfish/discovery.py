@@ -1,0 +1,72 @@
+"""Recognizes the kind of device behind a service, and chooses what to read from it."""
+
+import time
+from contextlib import suppress
+from datetime import datetime
+
+from rackbench.collectors.devices.redfish.cdu import select_cdus
+from rackbench.collectors.devices.redfish.distribution import select_distribution
+from rackbench.collectors.devices.redfish.leaks import select_leaks
+from rackbench.collectors.devices.redfish.selection import Selection
+from rackbench.collectors.devices.redfish.server import select_server
+from rackbench.collectors.devices.redfish.shelf import is_shelf, select_shelf
+from rackbench.collectors.devices.redfish.tree import Node, Tree
+from rackbench.core.rows import DEVICE, Fact
+
+_EQUIPMENT = {
+    "pdu": ("PowerEquipment", ("RackPDUs", "FloorPDUs")),
+    "power-shelf": ("PowerEquipment", ("PowerShelves",)),
+    "cdu": ("ThermalEquipment", ("CDUs",)),
+}
+
+
+async def select(tree: Tree, root: Node) -> Selection:
+    chassis = await tree.members(root, "Chassis")
+    equipment = await _equipment(tree, root, chassis)
+    kind, units = next(iter(equipment.items()), ("server", []))
+    selection = Selection(kind)
+    selection.problems += [f"it also serves a {other}, which is not read" for other in list(equipment)[1:]]
+    if kind == "server":
+        await select_server(selection, tree, root)
+    elif kind == "cdu":
+        await select_cdus(selection, tree, units)
+    else:
+        await select_distribution(selection, tree, units)
+        if kind == "power-shelf":
+            await select_shelf(selection, tree, [each for each in chassis if is_shelf(each)], units)
+        if not selection.terms(DEVICE, "power_w"):
+            selection.problems.append("no total power: it gives neither its input nor that of every part")
+    await select_leaks(selection, tree, [*units, *chassis])
+    await _describe_manager(selection, tree, root)
+    return selection
+
+
+async def _equipment(tree: Tree, root: Node, chassis: list[Node]) -> dict[str, list[Node]]:
+    """By kind; none for a server. OpenBMC lists a system even on a shelf, but one without processors."""
+    for system in await tree.members(root, "Systems"):
+        if (await tree.follow(system, "Processors")).entries("Members"):
+            return {}
+    found = {}
+    for kind, (service, keys) in _EQUIPMENT.items():
+        holder = await tree.follow(root, service)
+        units: list[Node] = []
+        for key in keys:  # one level only: a floor PDU feeds the rack PDUs beside it
+            units = units or [each for each in await tree.members(holder, key) if not each.absent]
+        if units or (kind == "power-shelf" and any(map(is_shelf, chassis))):
+            found[kind] = units
+    return found
+
+
+async def _describe_manager(selection: Selection, tree: Tree, root: Node) -> None:
+    manager = await tree.follow(root, "Links", "ManagerProvidingService")
+    manager = manager or next(iter(await tree.members(root, "Managers")), manager)
+    if not any(fact[:2] == (DEVICE, "firmware") for fact in selection.facts):
+        selection.describe(DEVICE, manager, firmware="FirmwareVersion")
+    if not (manager.text("DateTime") and manager.link()):
+        return
+    start_s = time.time()
+    told = (await tree.fetch_again(manager)).text("DateTime")
+    asked_s = (start_s + time.time()) / 2
+    with suppress(ValueError):
+        if (moment := datetime.fromisoformat(told)).tzinfo:
+            selection.facts.append(Fact(DEVICE, "clock_offset_s", round(moment.timestamp() - asked_s)))
