@@ -128,10 +128,11 @@ class _RackMeters:
         ):
             if wrong.mean() > _OFTEN and wrong.sum() >= min(3, len(wrong)):
                 one_w, other_w = float(np.median(whole_w[wrong])), float(np.median(parts_w[wrong]))
+                hint = _scale_hint(one_w, other_w, most_ratio) if wrong.mean() >= 1 - _OFTEN else None
                 yield _Conflict(
                     kind,
                     f"Power does not add up: {whole.name} read {format_power(one_w)} while {parts.name} read "
-                    f"{format_power(other_w)}. {_scale_hint(one_w, other_w, most_ratio) or cause}",
+                    f"{format_power(other_w)}. {hint or cause}",
                 )
                 return
         if _move_apart(whole_w, parts_w):
