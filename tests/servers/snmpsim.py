@@ -13,10 +13,11 @@ from tests.support import free_port, program, running, wait_for
 
 @contextmanager
 def snmpsim(folder, walks):
-    """Serve `walks`, a mapping from community to .snmprec file, on loopback. Yields the port."""
+    """Serve `walks`, a mapping from community to a walk's file, on loopback. Yields the port."""
     (folder / "data").mkdir()
     for community, path in walks.items():
-        shutil.copyfile(path, folder / "data" / f"{community}.snmprec")  # it would name a link by its target
+        served = folder / "data" / f"{community}{path.suffix if path.suffix == '.snmpwalk' else '.snmprec'}"
+        shutil.copyfile(path, served)  # it would name a link by its target
     port, log = free_port(socket.SOCK_DGRAM), folder / "snmpsim.log"
     command = [
         program("snmpsim-command-responder"),
@@ -46,7 +47,13 @@ def write_walk(path, values):
     lines = []
     for oid in sorted(values, key=lambda oid: [int(arc) for arc in oid.split(".")]):
         value = values[oid]
-        tag = 2 if isinstance(value, int) else 6 if value.startswith(".") else 4
+        tag = (70 if value >= 2**31 else 2) if isinstance(value, int) else 6 if value.startswith(".") else 4
         lines.append(f"{oid}|{tag}|{value[1:] if tag == 6 else value}\n")
     path.write_text("".join(lines))
     return path
+
+
+def device(sys_object_id, base, values):
+    """The walk of a device whose values are under one enterprise's OID."""
+    below = {f"1.3.6.1.4.1.{base}.{oid}": value for oid, value in values.items()}
+    return {"1.3.6.1.2.1.1.2.0": f".1.3.6.1.4.1.{sys_object_id}", **below}

@@ -13,12 +13,7 @@ from pysnmp.proto.api import v2c
 from rackbench.collectors.devices.snmp.collector import SnmpCollector
 from rackbench.core.errors import InputError, SourceError
 from rackbench.core.settings.sources import Source
-from tests.servers.snmpsim import snmpsim, write_walk
-
-
-def device(sys_object_id, base, values):
-    below = {f"1.3.6.1.4.1.{base}.{oid}": value for oid, value in values.items()}
-    return {"1.3.6.1.2.1.1.2.0": f".1.3.6.1.4.1.{sys_object_id}", **below}
+from tests.servers.snmpsim import device, snmpsim, write_walk
 
 
 def apc_group(power_by_module):
@@ -62,6 +57,7 @@ WALKS = {
     "link-down": raritan({"1.1.5": (1000, 0, 1)}, more={"3.2.1.1.3.2": "PX3"}),
     "no-digits": raritan({"1.1.5": (1000, 0, 1), "1.1.1": (4300, None, 1)}),
     "many": raritan({f"1.{inlet}.5": (inlet, 0, 1) for inlet in range(1, 26)}),
+    "cluttered": raritan({"1.1.5": (1000, 0, 1)}, more={f"8.1.{n}": n for n in range(200)}),
     "empty": raritan({}),
     "cooler": device("99999", "99999", {"1.1": "Water in", "2.1": -15, "1.2": "Fan", "2.2": 900, "3.0": 7}),
 }
@@ -179,7 +175,9 @@ def test_poles_are_named_by_their_line_and_the_neutral_is_no_phase(port):
         "device/L1 current_a": 2,
         "device/L2 current_a": 3,
         "device/L3 current_a": 4,
+        "device/N current_a": 1,
         "device/L1 voltage_v": 230.5,
+        "device/L1-L2 voltage_v": 400,
     }
 
 
@@ -192,6 +190,24 @@ def test_inlets_add_up_to_units_and_units_to_the_device(port):
         "device/unit2/L1 current_a": 1.3,
         "device power_w": 1500.5,
     }
+
+
+def test_the_whole_tree_is_never_walked_and_a_poll_asks_only_for_its_rows(port):
+    """Some PDUs give wrong values while all of their tree is walked."""
+    answered = set()
+
+    def note(reply):
+        answered.update(str(oid).partition("13742.6.")[2] for oid, _ in v2c.apiPDU.get_varbinds(reply))
+
+    async def journey():
+        async with relay(port, note) as between, collector(between.port, "cluttered") as pdu:
+            await pdu.discover()
+            assert "8.1.100" not in answered
+            answered.clear()
+            await pdu.read()
+
+    asyncio.run(journey())
+    assert answered == {"5.2.3.1.4.1.1.5", "5.2.3.1.2.1.1.5"}
 
 
 def test_a_scale_is_never_guessed(port):

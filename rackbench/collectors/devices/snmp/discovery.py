@@ -3,11 +3,20 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from fractions import Fraction
 from typing import NamedTuple
 
 from rackbench.collectors.devices.snmp.client import Client
-from rackbench.collectors.devices.snmp.profile import Column, FactColumn, Profile, ReadingColumn, Table
+from rackbench.collectors.devices.snmp.profile import (
+    Column,
+    FactColumn,
+    Lookup,
+    Profile,
+    ReadingColumn,
+    Table,
+    Where,
+)
 from rackbench.collectors.devices.snmp.transport import Value
 
 MAX_DIGITS = 12
@@ -29,6 +38,8 @@ class Point(NamedTuple):
     minimum: int
     status_oid: str | None
     bad_statuses: frozenset[int]
+    in_fahrenheit: bool = False
+    adds_up: bool = False
 
 
 @dataclass
@@ -90,38 +101,60 @@ class _Search:
                     self.inventory.facts.setdefault((row.place, fact.name), value)
 
     def _rows(self, table: Table, column: Column) -> Iterator[_Row]:
-        wanted = [*table.where.items(), *column.where.items()]
         pattern = re.compile(re.escape(f"{self.base}.{column.prefix}") + r"\.(\d+)" * len(table.index))
+        levels = (table.unit, table.inlet, table.part if column.part is None else column.part)
         for match in filter(None, map(pattern.fullmatch, self.walked)):
             names = dict(zip(table.index, match.groups(), strict=True), row=".".join(match.groups()))
-            names |= {
-                name: as_text(self.walked.get(self._oid(lookup.oid, names)))
-                or lookup.default.format_map(names)
-                for name, lookup in table.lookups.items()
-            }
-            if all(names[name] in map(str, values) for name, values in wanted):
+            for name, lookup in table.lookups.items():
+                names[name] = self._look_up(lookup, names)
+            if all(_fits(names, table.where, column.where)) and not any(
+                _fits(names, table.unless, column.unless)
+            ):
                 safe = {name: re.sub(r"[^\w.+-]+", "-", text) for name, text in names.items()}
-                place = Place(*(level.format_map(safe) for level in (table.unit, table.inlet, table.part)))
-                yield _Row(match.group(), names, place)
+                yield _Row(match.group(), names, Place(*(level.format_map(safe) for level in levels)))
+
+    def _look_up(self, lookup: Lookup, names: Mapping[str, str]) -> str:
+        text = as_text(self._beside(lookup.oid, names, None)) or lookup.default.format_map(names)
+        return next((name for pattern, name in lookup.names.items() if fnmatchcase(text, pattern)), text)
 
     def _point(self, table: Table, reading: ReadingColumn, row: _Row) -> Point | None:
-        digits = self.walked.get(self._oid(table.digits, row.names)) if table.digits else 0
-        if not (isinstance(digits, int) and abs(digits) <= MAX_DIGITS):
-            self._leave_out(row, reading, "the device does not give its decimal places")
+        if not (row_scale := self._row_scale(table, row)):
+            self._leave_out(row, reading, "the device does not give its scale or decimal places")
             return None
         if not isinstance(self.walked[row.oid], int):
             self._leave_out(row, reading, "it is not an integer")
             return None
-        scale = Fraction(str(reading.scale)) / Fraction(10) ** digits
+        in_fahrenheit = reading.metric.endswith("_c") and any(_fits(row.names, table.fahrenheit))
+        scale = Fraction(str(reading.scale)) * row_scale
+        point = Point(row.oid, scale, table.minimum, None, frozenset(), in_fahrenheit, reading.adds_up)
         if table.status and (status_oid := self._oid(table.status.oid, row.names)) in self.walked:
-            return Point(row.oid, scale, table.minimum, status_oid, frozenset(table.status.bad))
-        return Point(row.oid, scale, table.minimum, None, frozenset())
+            return point._replace(status_oid=status_oid, bad_statuses=frozenset(table.status.bad))
+        return point
+
+    def _row_scale(self, table: Table, row: _Row) -> Fraction | None:
+        digits = self._beside(table.digits, row.names, 0)
+        divisor = self._beside(table.divisor, row.names, 1)
+        factor = self._beside(table.factor, row.names, 1)
+        if not (isinstance(digits, int) and isinstance(divisor, int) and isinstance(factor, int)):
+            return None
+        if abs(digits) > MAX_DIGITS or divisor <= 0:
+            return None
+        return (Fraction(-1, factor) if factor < 0 else factor) / Fraction(10) ** digits / divisor
+
+    def _beside(self, template: str | None, names: Mapping[str, str], without_column: Value) -> Value:
+        return self.walked.get(self._oid(template, names)) if template else without_column
 
     def _oid(self, template: str, names: Mapping[str, str]) -> str:
         return f"{self.base}.{template.format_map(names)}"
 
     def _leave_out(self, row: _Row, reading: ReadingColumn, cause: str) -> None:
         self.inventory.problems.append(f"{reading.metric} at {row.oid} is left out: {cause}")
+
+
+def _fits(names: Mapping[str, str], *conditions: Where) -> Iterator[bool]:
+    for condition in conditions:
+        for name, patterns in condition.items():
+            yield any(fnmatchcase(names[name], str(pattern)) for pattern in patterns)
 
 
 def as_text(value: Value) -> str:

@@ -6,6 +6,8 @@ from math import nan
 from rackbench.collectors.devices.snmp.discovery import Inventory
 from rackbench.collectors.devices.snmp.layout import Layout
 from rackbench.collectors.devices.snmp.transport import Value
+from rackbench.collectors.devices.snmp.wraps import Wraps
+from rackbench.core.metrics import is_counter
 from rackbench.core.rows import Fact, Series
 
 SUMMED = "power_w"
@@ -32,27 +34,42 @@ class Plan:
             for position, point in enumerate(points)
             if point.status_oid
         ]
+        self._in_fahrenheit = [position for position, point in enumerate(points) if point.in_fahrenheit]
+        self._wraps = Wraps(
+            [point.oid for (_, metric), point in inventory.points.items() if is_counter(metric)]
+        )
+        self._positions = {series: position for position, series in enumerate(self.series)}
         self._sums: list[list[int]] = []
+        parts: dict[Series, list[str]] = {}
+        for (entity, metric), point in zip(self.series, points, strict=True):
+            if point.adds_up:
+                parts.setdefault(Series(entity.rpartition("/")[0], metric), []).append(entity)
+        for total, members in parts.items():
+            self._add_total(total, members)
         for entity, members in layout.groups().items():
-            self._add_total(entity, members)
+            self._add_total(Series(entity, SUMMED), members)
 
-    def _add_total(self, entity: str, members: list[str]) -> None:
-        if Series(entity, SUMMED) in self.series:
+    def _add_total(self, total: Series, members: list[str]) -> None:
+        entity, metric = total
+        unmeasured = [member for member in members if Series(member, metric) not in self._positions]
+        if total in self._positions or unmeasured == members:
             return
-        if unmeasured := [member for member in members if Series(member, SUMMED) not in self.series]:
+        if unmeasured:
             names = ", ".join(member.partition("/")[2] for member in unmeasured)
             self.problems.append(f"there is no total power, since {names} gives none")
             return
-        self._sums.append([self.series.index(Series(member, SUMMED)) for member in members])
-        self.series.append(Series(entity, SUMMED))
-        self.facts.append(Fact(entity, "power_summed_from", text=f"{len(members)} members"))
+        self._sums.append([self._positions[Series(member, metric)] for member in members])
+        self._positions[total] = len(self.series)
+        self.series.append(total)
+        if metric == SUMMED:
+            self.facts.append(Fact(entity, "power_summed_from", text=f"{len(members)} members"))
 
     def is_outdated(self, reply: Mapping[str, Value]) -> bool:
         return any(reply.get(oid, value) != value for oid, value in self._watched.items())
 
     def values(self, reply: Mapping[str, Value]) -> list[float]:
         """One for each series. A total is NaN whenever one of its members is."""
-        get = reply.get
+        get = self._wraps.undone(reply).get
         values = [
             raw * times / over if type(raw := get(oid)) is int and raw >= minimum else nan
             for oid, minimum, times, over in self._scales
@@ -60,6 +77,8 @@ class Plan:
         for position, oid, bad in self._statuses:
             if (status := get(oid)) is None or status in bad:
                 values[position] = nan
+        for position in self._in_fahrenheit:
+            values[position] = round((values[position] - 32) / 1.8, 2)
         for positions in self._sums:
             values.append(sum(values[position] for position in positions))
         return values

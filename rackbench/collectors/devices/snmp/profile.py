@@ -24,22 +24,26 @@ def _checked_oid(text: str) -> str:
 
 
 Oid = Annotated[str, AfterValidator(_checked_oid)]
+PlainOid = Annotated[Oid, Field(pattern=r"^[0-9.]+$")]
 Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
 Where = dict[str, list[int | str]]
-"""The values that a row's index parts and lookups must have. A lookup that the device lacks is ""."""
+"""Values or shell patterns for a row's index parts and lookups. A lookup that the device lacks is ""."""
 
 
 class Lookup(Settings):
     """Another column that tells what a row is, such as its name or its phase."""
 
-    oid: Oid
+    oid: Oid | None = None
     default: str = ""
+    names: dict[str, str] = {}  # the first pattern that fits replaces the value
 
 
 class Column(Settings):
     oid: Oid
     scale: Positive = 1.0
     where: Where = {}
+    unless: Where = {}
+    part: str | None = None  # in place of the table's
 
     @property
     def prefix(self) -> str:
@@ -48,6 +52,7 @@ class Column(Settings):
 
 class ReadingColumn(Column):
     metric: MetricName
+    adds_up: bool = False  # to the entity above, where the device gives no total
 
 
 class FactColumn(Column):
@@ -67,10 +72,14 @@ class Table(Settings):
     index: list[Name] = []
     lookups: dict[Name, Lookup] = {}
     where: Where = {}
+    unless: Where = {}
+    fahrenheit: Where = {}  # the rows whose temperatures are in °F
     unit: str = ""
     inlet: str = ""
     part: str = ""
     digits: Oid | None = None  # a column that gives each reading's decimal places
+    divisor: Oid | None = None
+    factor: Oid | None = None  # a negative one divides
     status: Status | None = None
     minimum: int = 0  # a raw reading below this means "not measured"
     readings: list[ReadingColumn] = []
@@ -82,7 +91,8 @@ class Table(Settings):
 
     @property
     def side_oids(self) -> list[str]:
-        oids = [self.digits, self.status and self.status.oid, *(each.oid for each in self.lookups.values())]
+        oids = [self.digits, self.divisor, self.factor, self.status and self.status.oid]
+        oids += [each.oid for each in self.lookups.values()]
         return [oid for oid in oids if oid]
 
     @model_validator(mode="after")
@@ -94,12 +104,17 @@ class Table(Settings):
 
     @model_validator(mode="after")
     def _names_are_defined(self) -> Self:
-        of_index = ["row", *self.index]
-        for template in [*self.side_oids, *(lookup.default for lookup in self.lookups.values())]:
-            _require_known(_placeholders(template), of_index)
-        used = [name for template in (self.unit, self.inlet, self.part) for name in _placeholders(template)]
-        used += [*self.where, *(name for column in self.columns for name in column.where)]
-        _require_known(used, [*of_index, *self.lookups])
+        known = ["row", *self.index]
+        for template in self.side_oids:
+            _require_known(_placeholders(template), known)
+        for name, lookup in self.lookups.items():
+            _require_known(_placeholders(lookup.default), known)
+            known.append(name)
+        used = [*self.where, *self.unless, *self.fahrenheit]
+        used += [name for template in (self.unit, self.inlet, self.part) for name in _placeholders(template)]
+        for column in self.columns:
+            used += [*column.where, *column.unless, *_placeholders(column.part or "")]
+        _require_known(used, known)
         return self
 
 
@@ -115,12 +130,20 @@ def _require_known(names: list[str], known: list[str]) -> None:
             raise ValueError(f"{name!r} is not defined for this table; {suggestion(name, known)}")
 
 
+class Sign(Settings):
+    """A column that gives a kind of device away, when any row of it reaches the minimum."""
+
+    oid: PlainOid
+    minimum: int = 0
+
+
 class Profile(Settings):
     name: str
     kind: Name
     sys_object_ids: list[Oid] = []  # each also stands for all below it
+    signs: list[Sign] = []  # for tables that other devices serve too: one of these must show
     base: Annotated[Oid, Field(pattern=r"^[01](\.[0-9]+)+$")]  # the other OIDs are relative to this
-    watch: list[Annotated[Oid, Field(pattern=r"^[0-9.]+$")]] = []  # when one changes, the rows have moved
+    watch: list[PlainOid] = []  # when one changes, the rows have moved
     tables: list[Table] = Field(min_length=1)
 
     def recognizes(self, sys_object_id: str) -> bool:
