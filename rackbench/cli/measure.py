@@ -13,7 +13,9 @@ from rackbench.core.units import format_duration, parse_duration_s
 
 @click.command()
 @click.argument("target")
-@click.option("--profile", type=Path, help="A Modbus register map, or an SNMP profile of your own.")
+@click.option(
+    "--profile", type=Path, help="A Modbus or BACnet map (a file or a shipped name), or an SNMP profile."
+)
 @click.option("--fingerprint", help="SHA-256 of the self-signed certificate to trust.")
 @click.option("--snmp-version", help="1, 2c or 3.")
 @click.option("--auth-protocol", help="SNMP v3: md5, sha, sha224, sha256, sha384 or sha512.")
@@ -24,8 +26,9 @@ from rackbench.core.units import format_duration, parse_duration_s
 def probe(target: str, as_json: bool, **settings: object) -> None:
     """Read one device or file once and show what was understood.
 
-    TARGET is a file or an address: snmp://host, redfish://host, modbus://host or
-    http://host:9400/metrics. Secrets come from RACKBENCH_COMMUNITY, RACKBENCH_USER and RACKBENCH_PASSWORD.
+    TARGET is a file or an address: snmp://, redfish://, ipmi://, modbus://, bacnet://, nvidia-smi://,
+    amd-smi:// or nvml:// and a host, or http://host:9400/metrics.
+    Secrets come from RACKBENCH_COMMUNITY, RACKBENCH_USER and RACKBENCH_PASSWORD.
     """
     with working("Reading"):
         from rackbench.api.probe import probe

@@ -1,38 +1,45 @@
 """Recognizes a saved page or log by its content."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from rackbench.collectors.devices.exporter.page import read_page
+from rackbench.collectors.devices.node_exporter import page as hosts
+from rackbench.collectors.logs import ipmi
+from rackbench.collectors.logs.benchmarks import readers as benchmarks
+from rackbench.collectors.logs.gpu import readers as gpus
 from rackbench.collectors.logs.progress import read_job_log
+from rackbench.collectors.logs.sacct import read_sacct
+from rackbench.collectors.logs.scanning import read_log_text
 from rackbench.core.errors import InputError, SourceError
 from rackbench.core.rows import Observation
 
-MAX_FILE_BYTES = 1_000_000_000
-
-# Each gives None for text that is not its kind.
-_READERS: dict[str, Callable[[str], Observation | None]] = {
-    "a dcgm-exporter page": read_page,
-    "a job's progress log": read_job_log,
-}
+Reader = Callable[[str], Observation | None]
+"""Gives None for text that is not its kind."""
 
 
-def read_log_text(path: Path) -> str:
-    """Logs mix the output of many programs, so a byte that is not UTF-8 spoils only its own line."""
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path}: larger than the {MAX_FILE_BYTES // 10**9} GB that a log may be")
-        return path.read_bytes().decode("utf-8-sig", errors="replace")  # a progress bar's \r ends no line
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+def _readers(pattern: str | None) -> dict[str, Reader]:
+    """By description. The first reader that knows the text gets it."""
+    if pattern:
+        return {"lines that match the pattern": partial(read_job_log, pattern=pattern)}
+    return {
+        "a dcgm-exporter page": read_page,
+        "a job's log": read_job_log,  # before nvidia-smi, whose output jobs often print as they start
+        **hosts.READERS,
+        **gpus.READERS,
+        **ipmi.READERS,
+        **benchmarks.READERS,
+        "sacct": read_sacct,
+    }
 
 
-def read_file(path: Path) -> Observation:
+def read_file(path: Path, pattern: str | None = None) -> Observation:
     text = read_log_text(path)
-    for reader in _READERS.values():
+    for reader in _readers(pattern).values():
         try:
             if seen := reader(text):
                 return seen
         except (InputError, SourceError) as error:
             raise InputError(f"{path}: {error}") from None
-    raise InputError(f"{path}: not recognized. rackbench reads UTF-8 text of: {'; '.join(_READERS)}")
+    raise InputError(f"{path}: not recognized. rackbench reads UTF-8 text of: {'; '.join(_readers(pattern))}")

@@ -4,14 +4,27 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Literal
 
+from rackbench.core.errors import InputError
 from rackbench.core.rows import Fact
 
+MAX_FILE_BYTES = 1_000_000_000
 NUMBER = r"[-+]?\d{1,20}(?:\.\d{1,20})?(?:[eE][-+]?\d{1,2})?"
 _COLOR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
 
 Verdict = Literal["pass", "fail", "incomplete"]
+
+
+def read_log_text(path: Path) -> str:
+    """Logs mix the output of many programs, so a byte that is not UTF-8 spoils only its own line."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path}: larger than the {MAX_FILE_BYTES // 10**9} GB that a log may be")
+        return path.read_bytes().decode("utf-8-sig", errors="replace")  # a progress bar's \r ends no line
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
