@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rackbench.core.errors import InputError
 
-_EXAMPLES = ("site.toml", "plan.toml", "costs.toml", "cdu-map.toml")
+_EXAMPLES = ("site.toml", "plan.toml", "costs.toml", "cdu-map.toml", "dcgm-counters.csv")
 
 
 def init(folder: Path) -> list[Path]:

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rackbench.collectors.devices.exporter.page import GpuPage, read_page
+from rackbench.collectors.devices.exporter.repeats import STALE
 from rackbench.collectors.registry import collector_for
 from rackbench.core.errors import SourceError
 from rackbench.core.settings.sources import Source
@@ -34,6 +35,7 @@ def values(*lines):
         ("MEMORY_CLOCK_HERTZ", 2_619_000_000, "memory_clock_mhz", 2619),
         ("CLOCK_THROTTLE_REASONS", 0x88, "clock_event_reasons", 0x88),
         ("THERMAL_VIOLATION", 2 * 10**14, "thermal_throttle_s_total", 200_000),
+        ("POWER_VIOLATION", 25 * 10**7, "power_throttle_s_total", 0.25),
         ("GPU_UTIL_RATIO", 97, "utilization_pct", 97),
         ("GPU_UTIL_RATIO", 0.97, "utilization_pct", 97),
     ],
@@ -72,6 +74,17 @@ def test_the_enforced_limit_wins():
     assert "requested power limit only" in read_page(line("POWER_MGMT_LIMIT", 700)).problems[-1]
 
 
+def test_the_last_xid_is_neither_a_reading_nor_a_fact():
+    power = line("POWER_USAGE", 80)
+    assert read_page(power + line("XID_ERRORS", 79) + line("XID_ERROR", 0)) == read_page(power)
+
+
+@pytest.mark.parametrize("name", ["PIPE_TENSOR_ACTIVE", "TENSOR_UTIL_RATIO"])
+def test_tensor_activity_is_the_boards_only(name):
+    assert values(f'DCGM_FI_PROF_{name}{{gpu="0"}} 0.5\n') == {"tensor_active_pct": 50}
+    assert values(f'DCGM_FI_PROF_{name}{{gpu="0",GPU_I_ID="1"}} 0.5\n') == {}
+
+
 def test_escapes_in_labels():
     seen = read_page(line("POWER_USAGE", 80, labels=r',modelName="a\\n \"b\"} 7",pod="x,gpu=\"5\""'))
     assert [sample[:3] for sample in seen.samples] == [("device/gpu0", "power_w", 80)]
@@ -84,7 +97,7 @@ def test_a_page_of_several_hosts_is_refused():
     assert "several hosts" in seen.problems[0]
 
 
-@pytest.mark.parametrize("text", ["", "node_load1 0.5\n", "DCGM_FI_DEV_SM_CLOCK, gauge, SM clock.\n"])
+@pytest.mark.parametrize("text", ["", "node_load1 0.5\n", "set DCGM_FI_DEV_SM_CLOCK\n"])
 def test_other_text_is_no_page(text):
     assert read_page(text) is None
 
@@ -141,6 +154,39 @@ def test_a_page_that_changes():
     assert math.isnan(blank.values[0])
     assert (with_pod.values, with_pod.facts) == ([600], [])
     assert (other_gpu.series, other_gpu.values) == ([("device/gpu1", "power_w")], [70])
+
+
+def gpu(energy_mj, power_w=300, number=0):
+    return line("TOTAL_ENERGY_CONSUMPTION", energy_mj, number) + line("POWER_USAGE", power_w, number)
+
+
+def taken(reading):
+    return sum(map(math.isfinite, reading.values))
+
+
+def test_repeats_are_dropped_until_the_energy_counter_moves():
+    polls = readings(*[gpu(1000)] * 5, gpu(2000), gpu(5))
+    assert list(map(taken, polls)) == [2, 0, 0, 0, 0, 2, 2]
+    assert [STALE in poll.problems for poll in polls] == [False] * 4 + [True, False, False]
+
+
+def test_a_repeat_is_dropped_for_its_gpu_alone_and_across_a_change_of_labels():
+    frozen = gpu(1000).replace('"}', '",pod="train"}')
+    _, second = readings(gpu(1000) + gpu(1000, number=1), frozen + gpu(2000, number=1))
+    fresh = {each.entity for each, value in zip(second.series, second.values, strict=True) if value > 0}
+    assert fresh == {"device/gpu1"}
+
+
+@pytest.mark.parametrize("pages", [(gpu(0), gpu(0)), (gpu(7, 300), gpu(7, 310))], ids=["zero", "stuck"])
+def test_a_counter_that_does_not_work_costs_no_readings(pages):
+    assert list(map(taken, readings(*pages))) == [2, 2]
+
+
+def test_a_hosts_page_is_recognized_and_gives_its_clock():
+    page = "node_memory_MemAvailable_bytes 4096\nnode_time_seconds 1798804800.5\n"
+    for reading in readings(page, page):
+        assert (reading.series, reading.values) == ([("device", "memory_available_bytes")], [4096])
+        assert reading.device_time_s == 1798804800.5
 
 
 def test_an_address_that_reaches_several_hosts_is_reported():

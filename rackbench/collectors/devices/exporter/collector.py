@@ -1,16 +1,19 @@
-"""Polls one host's dcgm-exporter."""
+"""Polls one host's dcgm-exporter or node_exporter."""
 
 import asyncio
 import io
+from contextlib import suppress
 from itertools import islice
 
 from yarl import URL
 
 from rackbench.collectors.collector import Reading
-from rackbench.collectors.devices.exporter.page import KIND, GpuPage
+from rackbench.collectors.devices.exporter.page import KIND, GpuPage, NotDcgmError
+from rackbench.collectors.devices.exporter.repeats import Repeats
+from rackbench.collectors.devices.node_exporter.page import HostPage, NotNodeExporterError
 from rackbench.connections.http import HttpDevice
 from rackbench.core.errors import SourceError
-from rackbench.core.rows import Observation
+from rackbench.core.rows import Fact, Observation
 from rackbench.core.settings.sources import Source
 
 MAX_LINES = 100_000
@@ -22,20 +25,25 @@ class ExporterCollector:
         url = URL(source.url)
         self._url = url.with_path("/metrics", keep_query=True) if url.path == "/" else url
         self._http = HttpDevice(url, source.fingerprint)
-        self._timeout_s = source.timeout_s
-        self._page: GpuPage | None = None
-        self._texts: dict[tuple[str, str], str | None] = {}  # the facts that were last reported
+        self._source = source
+        self._page: GpuPage | HostPage | None = None
+        self._repeats = Repeats([], source.interval_s)
+        self._facts: dict[tuple[str, str], Fact] = {}  # as they were last reported
 
     async def discover(self) -> Observation:
-        async with asyncio.timeout(self._timeout_s):
-            reading = self._learn(await self._fetch())
-        return Observation(KIND, facts=list(reading.facts), problems=list(reading.problems))
+        async with asyncio.timeout(self._source.timeout_s):
+            lines = await self._fetch()
+        page, seen = self._learn(lines)
+        page.values(lines)  # a host's CPU shares count from here
+        return seen
 
     async def read(self) -> Reading:
         lines = await self._fetch()
         if self._page and self._page.layout.fits(lines):
-            return Reading(self._page.series, self._page.values(lines))
-        return self._learn(lines)
+            return self._reading(self._page, lines)
+        page, seen = self._learn(lines)
+        reading = self._reading(page, lines)
+        return reading._replace(facts=seen.facts, problems=[*seen.problems, *reading.problems])
 
     async def close(self) -> None:
         await self._http.close()
@@ -49,17 +57,35 @@ class ExporterCollector:
             raise SourceError(f"its page is longer than the limit of {MAX_LINES:,} lines")
         return lines
 
-    def _learn(self, lines: list[bytes]) -> Reading:
-        page = GpuPage(lines)
+    def _reading(self, page: GpuPage | HostPage, lines: list[bytes]) -> Reading:
+        if isinstance(page, HostPage):
+            return Reading(page.series, page.values(lines), device_time_s=page.device_time_s(lines))
+        values = self._repeats.without(page.values(lines))
+        return Reading(page.series, values, problems=self._repeats.problems)
+
+    def _learn(self, lines: list[bytes]) -> tuple[GpuPage | HostPage, Observation]:
+        page = _recognize(lines)
         if self._page and self._page.series == page.series:
             page.series = self._page.series  # only labels changed, as when a pod starts
+        else:
+            self._repeats = Repeats(page.series, self._source.interval_s)
         self._page = page
-        changed = [fact for fact in page.facts if self._texts.get((fact.entity, fact.name)) != fact.text]
+        changed = [fact for fact in page.facts if self._facts.get((fact.entity, fact.name)) != fact]
         problems = list(page.problems)
-        if any(fact.name == "uuid" and (fact.entity, fact.name) in self._texts for fact in changed):
+        if any(fact.name == "uuid" and (fact.entity, fact.name) in self._facts for fact in changed):
             problems.append(
                 "A GPU's UUID changed between polls. If this address spreads requests over several hosts, "
                 "as a Kubernetes service does, their readings are mixed: give each host's own address."
             )
-        self._texts |= {(fact.entity, fact.name): fact.text for fact in changed}
-        return Reading(page.series, page.values(lines), facts=changed, problems=problems)
+        self._facts |= {(fact.entity, fact.name): fact for fact in changed}
+        return page, Observation(KIND, facts=changed, problems=problems)
+
+
+def _recognize(lines: list[bytes]) -> GpuPage | HostPage:
+    with suppress(NotDcgmError):
+        return GpuPage(lines)
+    with suppress(NotNodeExporterError):
+        return HostPage(lines)
+    raise SourceError(
+        "its page holds no DCGM_FI_ series and none of a host; is it dcgm-exporter's or node_exporter's?"
+    )

@@ -8,6 +8,7 @@ from rackbench.core.conversion import conversion
 PREFIX = "DCGM_FI_DEV_"
 UTILIZATION_RATIO = PREFIX + "GPU_UTIL_RATIO"  # 0-100 in DCGM 4.6, 0-1 from 4.7
 REQUESTED_LIMITS = (PREFIX + "POWER_MGMT_LIMIT", PREFIX + "BOARD_POWER_LIMIT_REQUESTED_WATTS")
+REMEDY = "Start it with the dcgm-counters.csv that `rackbench init` writes."
 
 # For each metric, its fields and their units, best first.
 _UNITS = {
@@ -48,7 +49,11 @@ FIELDS = {
     PREFIX + name: Field(metric, conversion(unit, metric).scale, preference)
     for metric, units in _UNITS.items()
     for preference, (name, unit) in enumerate(units.items())
+} | {
+    f"DCGM_FI_PROF_{name}": Field("tensor_active_pct", 100.0, 0)
+    for name in ("PIPE_TENSOR_ACTIVE", "TENSOR_UTIL_RATIO")
 }
+OF_AN_INSTANCE = ("utilization_pct", "tensor_active_pct")  # under MIG, these are not the whole board's
 
 # "Blank", "not found", "not supported" and "no permission", as int32, double and int64. They are matched
 # exactly, since a counter of nanoseconds passes the first two kinds in honest use.

@@ -3,9 +3,11 @@
 import math
 import operator
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from rackbench.collectors.devices.exporter import dcgm
+from rackbench.collectors.devices.exporter.counters import read_counters
 from rackbench.collectors.devices.exporter.exposition import Layout, SeriesLine, first_number, series_lines
 from rackbench.core.errors import SourceError
 from rackbench.core.rows import DEVICE, Fact, Observation, Sample, Series
@@ -26,7 +28,7 @@ class GpuPage:
         if not found:
             raise NotDcgmError("its page holds no DCGM_FI_ series; is this dcgm-exporter's /metrics?")
         known = [line for line in found if line.name in dcgm.FIELDS]
-        of_gpus = [line for line in known if _GPU_INDEX.fullmatch(line.labels.get("gpu", ""))]
+        of_gpus = list(filter(_is_of_gpu, known))
         _require_one_host(of_gpus)
         chosen = _one_line_for_each_series(of_gpus)
         base_units = any(dcgm.is_base_unit_field(line.name) for line in found)
@@ -35,7 +37,7 @@ class GpuPage:
         self.layout = Layout(lines, known, list(chosen.values()))
         self._scales = [_scale(line, base_units) for line in chosen.values()]
         self._memory_temps = [at for at, each in enumerate(self.series) if each.metric == "memory_temp_c"]
-        self.facts = _facts(of_gpus)
+        self.facts = _facts(of_gpus) + _instance_facts(found)
         self.problems = _problems(chosen, self.samples(lines))
 
     def values(self, lines: Sequence[bytes]) -> list[float]:
@@ -54,9 +56,11 @@ class GpuPage:
 
 
 def read_page(text: str) -> Observation | None:
-    """A saved page, or None if the text is no page of dcgm-exporter."""
+    """A saved page or counters file, or None if the text is neither."""
     if "DCGM_FI_" not in text:  # spares a long job log from being parsed as a page
         return None
+    if counters := read_counters(text):
+        return counters
     lines = text.encode().split(b"\n")
     try:
         page = GpuPage(lines)
@@ -65,6 +69,10 @@ def read_page(text: str) -> Observation | None:
     except SourceError as error:
         return Observation(KIND, problems=[str(error)])
     return Observation(KIND, page.samples(lines), page.facts, page.problems)
+
+
+def _is_of_gpu(line: SeriesLine) -> bool:
+    return bool(_GPU_INDEX.fullmatch(line.labels.get("gpu", "")))
 
 
 def _entity(line: SeriesLine) -> str:
@@ -87,7 +95,7 @@ def _one_line_for_each_series(lines: Sequence[SeriesLine]) -> dict[Series, Serie
     chosen: dict[Series, SeriesLine] = {}
     for line in sorted(lines, key=_best_first):
         metric = dcgm.FIELDS[line.name].metric
-        if not (metric == "utilization_pct" and _is_instance(line)):  # that one is not the board's
+        if not (metric in dcgm.OF_AN_INSTANCE and _is_instance(line)):
             chosen.setdefault(Series(_entity(line), metric), line)
     return chosen
 
@@ -120,23 +128,28 @@ def _facts(lines: Sequence[SeriesLine]) -> list[Fact]:
     return [Fact(entity, name, text=text) for (entity, name), text in texts.items()]
 
 
+def _instance_facts(lines: Sequence[SeriesLine]) -> list[Fact]:
+    """How many series each board's MIG instances have. None of them is added to the board's readings."""
+    counts = Counter(_entity(line) for line in lines if _is_instance(line) and _is_of_gpu(line))
+    return [Fact(entity, "mig_instance_series", count) for entity, count in counts.items()]
+
+
 def _problems(chosen: dict[Series, SeriesLine], samples: Sequence[Sample]) -> list[str]:
     gpus = list(dict.fromkeys(series.entity for series in chosen))
     taken = {Series(sample.entity, sample.metric) for sample in samples}
     problems = []
-    for metric, what, field in (
-        ("power_w", "power", "POWER_USAGE"),
-        ("clock_event_reasons", "throttle reasons", "CLOCKS_EVENT_REASONS (DCGM 3: CLOCK_THROTTLE_REASONS)"),
+    for metric, what in (
+        ("power_w", "power"),
+        ("clock_event_reasons", "throttle reasons"),
+        ("energy_wh_total", "energy counter (by which old readings are told from fresh ones)"),
     ):
         lacking = [gpu.rpartition("/")[2] for gpu in gpus if Series(gpu, metric) not in taken]
         if lacking or not gpus:
             which = "any GPU" if len(lacking) == len(gpus) else ", ".join(lacking)
-            problems.append(
-                f"The exporter gives no {what} for {which}. Its counters file needs {dcgm.PREFIX}{field}."
-            )
+            problems.append(f"The exporter gives no {what} for {which}. {dcgm.REMEDY}")
     if any(line.name in dcgm.REQUESTED_LIMITS for line in chosen.values()):
         problems.append(
             "The exporter gives the requested power limit only, and a BMC may enforce a lower one. "
-            f"Its counters file needs {dcgm.PREFIX}ENFORCED_POWER_LIMIT."
+            + dcgm.REMEDY
         )
     return problems
