@@ -3,6 +3,8 @@
 import asyncio
 import math
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from rackbench.collectors.collector import DISCOVERY_TIMEOUT_S
 from rackbench.collectors.registry import collector_for
@@ -13,6 +15,8 @@ from rackbench.core.settings.sources import Source
 
 def probe(target: str, **settings: object) -> Observation:
     """`settings` are those of a source in the site file, such as `profile` or `fingerprint`."""
+    if target.startswith("file:"):  # a follower would wait for new lines
+        target = url2pathname(urlsplit(target).path)
     if "://" not in target and ("@" not in target or Path(target).exists()):
         from rackbench.collectors.logs.recognize import read_file
 

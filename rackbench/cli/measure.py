@@ -13,9 +13,7 @@ from rackbench.core.units import format_duration, parse_duration_s
 
 @click.command()
 @click.argument("target")
-@click.option(
-    "--profile", type=Path, help="A Modbus or BACnet map (a file or a shipped name), or an SNMP profile."
-)
+@click.option("--profile", type=Path, help="A Modbus or BACnet map, or an SNMP profile.")
 @click.option("--fingerprint", help="SHA-256 of the self-signed certificate to trust.")
 @click.option("--snmp-version", help="1, 2c or 3.")
 @click.option("--auth-protocol", help="SNMP v3: md5, sha, sha224, sha256, sha384 or sha512.")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import polars as pl
 
-from rackbench.collectors.logs.mlperf import Event, as_number, progress_samples, read_events
-from rackbench.collectors.logs.scanning import read_log_text
+from rackbench.collectors.logs.mlperf import Event, progress_samples, read_events
+from rackbench.collectors.logs.scanning import as_number, read_log_text
 from rackbench.core import tables
 from rackbench.core.errors import InputError
 from rackbench.core.rows import JOB, Fact, Observation, Sample, Stage

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from rackbench.collectors.logs.report import Memory, Report, amount, unix_time_s
+from rackbench.collectors.logs.scanning import as_number
 from rackbench.core.rows import JOB, Sample
 
 MARK = ":::MLLOG"
@@ -34,13 +35,6 @@ def read_events(text: str) -> tuple[list[Event], list[int]]:
             except (ValueError, KeyError, TypeError, AttributeError, ArithmeticError, RecursionError):
                 unreadable.append(number)
     return events, unreadable
-
-
-def as_number(value: Any) -> float | None:
-    try:
-        return float(value) if math.isfinite(float(value)) else None
-    except (TypeError, ValueError, OverflowError):
-        return None
 
 
 def progress_samples(events: list[Event], start_s: float, end_s: float) -> list[Sample]:

@@ -25,11 +25,11 @@ def _readers(pattern: str | None) -> dict[str, Reader]:
         return {"lines that match the pattern": partial(read_job_log, pattern=pattern)}
     return {
         "a dcgm-exporter page": read_page,
+        **benchmarks.READERS,
         "a job's log": read_job_log,  # before nvidia-smi, whose output jobs often print as they start
         **hosts.READERS,
         **gpus.READERS,
         **ipmi.READERS,
-        **benchmarks.READERS,
         "sacct": read_sacct,
     }
 
