@@ -1,7 +1,10 @@
+import asyncio
+
 import pytest
 
-from tests.collectors.redfish.services import TOTAL, link, look, service
-from tests.servers.redfish_tree import ROOT, recorded
+from rackbench.core.errors import SourceError
+from tests.collectors.redfish.services import TOTAL, collecting, link, look, service
+from tests.servers.redfish_tree import ROOT, recorded, serving
 
 LEAK = ("device", "leak_detected")
 
@@ -60,6 +63,20 @@ def test_the_total_of_a_pdu_is_whole_or_absent(units, total_w):
 def test_one_current_is_a_phase_only_on_a_single_phase_inlet(wiring, entity):
     mains = {"PhaseWiringType": wiring} | reading(CurrentAmps=9)
     assert look(pdus({"Mains": [mains]}))[0] == {(entity, "current_a"): 9}
+
+
+def test_the_rest_of_a_chain_does_not_pass_for_the_total_after_a_reconnection():
+    unit = {"Metrics": reading(PowerWatts=400)}
+
+    async def lose_one(bmc):
+        async with collecting(bmc) as collector:
+            await collector.discover()
+            bmc.tree = pdus(unit)
+            with pytest.raises(SourceError, match="fewer units"):
+                await collector.discover()
+
+    with serving(pdus(unit, unit)) as bmc:
+        asyncio.run(lose_one(bmc))
 
 
 def test_outlets_keep_their_numbers_when_one_cannot_be_read():

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import math
 import os
+import re
 import ssl
 from contextlib import suppress
 
@@ -33,6 +34,7 @@ class RedfishCollector:
         variables = f"{source.user_env} and {source.password_env}"
         self._session = RedfishSession(device, _credentials(source), variables)
         self._timeout_s = source.timeout_s
+        self._members: set[str] = set()
 
     async def discover(self) -> Observation:
         try:
@@ -48,6 +50,7 @@ class RedfishCollector:
         for failure in tree.failures:
             if not whole.series or (lacks_total and (failure.busy or not failure.status)):
                 raise SourceError(str(failure))
+        self._keep_members(whole)
         # The first poll, which `probe` shows, reads everything. Later ones spare the device.
         self._next = whole, Rounds(self._session, self._timeout_s, whole.each_poll + whole.in_turns, [])
         self._later = lean, Rounds(self._session, self._timeout_s, lean.each_poll, lean.in_turns)
@@ -68,6 +71,13 @@ class RedfishCollector:
 
     async def close(self) -> None:
         await self._session.close()
+
+    def _keep_members(self, plan: Plan) -> None:
+        """After a reconnection, what is left of several units or mains must not pass for the whole."""
+        members = {each.entity for each in plan.series if re.search(r"/(unit|inlet)\d+$", each.entity)}
+        if lost := sorted(self._members - members):
+            raise SourceError(f"has fewer units or mains than before; it had {lost[-1]}")
+        self._members = members
 
 
 def _credentials(source: Source) -> Credentials | None:

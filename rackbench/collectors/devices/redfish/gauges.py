@@ -37,7 +37,10 @@ def is_stale(body: Json) -> bool:
 
 
 def is_reading(body: Json) -> bool:
-    return dig(body, "Status", "State") not in _NOT_READING and not is_stale(body)
+    status = body.get("Status")  # without `dig`: this runs for each value of each poll
+    if isinstance(status, dict) and status.get("State") in _NOT_READING:
+        return False
+    return "Oem" not in body or not is_stale(body)
 
 
 def plausible(value: float, metric: str) -> float:
