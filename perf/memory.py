@@ -26,8 +26,6 @@ from rackbench.core.run.recorder import Recorder
 from rackbench.core.settings.sources import Source
 from rackbench.simulator.clock import SteppedClock
 
-# The recorder keeps real time. At its own pace it would queue simulated hours, which no real run does.
-HURRIED_RECORDER = {"FLUSH_EVERY_S": 0.02, "SEAL_EVERY_S": 0.3}
 LOOKS = 96
 MOST_GROWTH = 0.1
 SERIES = [Series(f"device/gpu{gpu}", metric) for gpu in range(8) for metric in ("power_w", "temp_c")]
@@ -69,8 +67,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=float, default=48)
     hours, clock = parser.parse_args().hours, SteppedClock()
+    # The recorder keeps real time. At its own pace it would queue simulated hours, which no real run does.
     with (
-        patch.multiple("rackbench.core.run.recorder", **HURRIED_RECORDER),
+        patch.multiple("rackbench.core.run.recorder", FLUSH_EVERY_S=0.02, SEAL_EVERY_S=0.3),
         TemporaryDirectory() as folder,
         Recorder(Path(folder), "memory", clock.now_s(), {}) as recorder,
     ):

@@ -17,6 +17,7 @@ from rackbench.models.topology import RackParts
 _BLOCK_S = 30  # meters lag and average differently, so only means this long are compared
 _METER_ERROR = 0.1
 _OFTEN = 0.25  # share of the blocks; a lag explains only the few around a change of load
+_MOSTLY = 2 / 3  # a wrong scale is wrong throughout, though idle may hide it
 _UNMETERED_W = 3000  # a server's CPUs and fans, or a rack's switches
 _NODE_OVER_GPUS, _FEEDS_OVER_NODES = 2.5, 1.5
 _MOVEMENT = 0.25  # share of the mean
@@ -128,7 +129,7 @@ class _RackMeters:
         ):
             if wrong.mean() > _OFTEN and wrong.sum() >= min(3, len(wrong)):
                 one_w, other_w = float(np.median(whole_w[wrong])), float(np.median(parts_w[wrong]))
-                hint = _scale_hint(one_w, other_w, most_ratio) if wrong.mean() >= 1 - _OFTEN else None
+                hint = _scale_hint(one_w, other_w, most_ratio) if wrong.mean() > _MOSTLY else None
                 yield _Conflict(
                     kind,
                     f"Power does not add up: {whole.name} read {format_power(one_w)} while {parts.name} read "

@@ -67,7 +67,7 @@ def _measure(
         interval_s=source.interval_s,
         polls=len(polls),
         failed=len(polls) - len(answers),
-        failure=polls["detail"].drop_nulls().last(),
+        failure=next(iter(polls["detail"].drop_nulls().reverse()), None),
         longest_gap_s=_longest_gap_s(polls) if 0 < len(answers) < len(polls) else None,
         latency_s=np.median(latencies_s) if len(answers) else None,
         latency_p95_s=np.quantile(latencies_s, 0.95, method="lower") if len(answers) else None,
@@ -77,7 +77,7 @@ def _measure(
         unchanged_s=still_s.max() if len(still_s) else None,
         values_per_poll=float(series["readings"].sum()) / max(len(answers), 1),
         reads_gpus=not is_bmc(source) and series["entity"].str.contains(r"/gpu\d+$").any(),
-        clock_offset_s=offsets_s.median() if len(offsets_s) else stated_offset_s,
+        clock_offset_s=np.median(offsets_s.to_numpy()) if len(offsets_s) else stated_offset_s,
     )
 
 
