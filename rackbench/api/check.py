@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rackbench.api.record import load_site, record_sources
-from rackbench.api.run import RampInputs, _require_no_leftovers
+from rackbench.api.run import RampInputs, require_no_leftovers
 from rackbench.benchmark.gpus import Gpu
 from rackbench.benchmark.interlocks import Interlocks
 from rackbench.benchmark.journal import Setting
@@ -98,7 +98,7 @@ def _plan_faults(site: Path, plan: Path, readings: Readings) -> Iterator[str]:
         interlocks = Interlocks(inputs.site, inputs.plan.limits, _declared_gpus(inputs.site), readings)
         if stop := interlocks.check(max((each.time_s for each in readings.latest.values()), default=0)):
             yield f"The ramp's guards would not let it start: {stop.reason}"
-        _require_no_leftovers(inputs.hosts)
+        require_no_leftovers(inputs.hosts)
     except InputError as error:
         yield str(error).removeprefix("Nothing was changed. ")
 

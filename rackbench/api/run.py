@@ -92,7 +92,7 @@ def run(
     shell_for = partial(shells.shell_for, environment=environment)
     workload = LocalCommand(work.command, environment, token, clock) if work.command else None
     with holding(inputs.hosts):
-        _require_no_leftovers(inputs.hosts)
+        require_no_leftovers(inputs.hosts)
         gpus = asyncio.run(survey(inputs.site, shell_for, clock, must_be_free=workload is not None))
         _prepare_guards(inputs, gpus, Path(os.devnull), clock)  # a mistake should show before the question
         confirm(describe(inputs.site, inputs.plan, gpus))
@@ -169,7 +169,7 @@ async def _record(
     return outcome
 
 
-def _require_no_leftovers(hosts: list[str]) -> None:
+def require_no_leftovers(hosts: list[str]) -> None:
     """Otherwise an interrupted run's caps would pass for the ones to go back to."""
     for journal in open_journals():
         if changed := [each.host for each in journal.settings if each.host in hosts]:

@@ -9,7 +9,7 @@ from rich.table import Table as Grid
 from rackbench.core.units import format_duration
 from rackbench.models.evidence.results import Pilot, SourceFigures
 from rackbench.reports import wording
-from rackbench.reports.terminal import LONGEST_LINE, _hanging, _text
+from rackbench.reports.terminal import LONGEST_LINE, hanging, plain_text
 
 
 def print_pilot(pilot: Pilot, console: Console) -> None:
@@ -18,26 +18,26 @@ def print_pilot(pilot: Pilot, console: Console) -> None:
 
 def _page(pilot: Pilot) -> Iterator[RenderableType]:
     polled = wording.counted(len(pilot.sources), "source")
-    yield _text(f"Polled {polled} for {format_duration(pilot.duration_s)}. Nothing was changed.")
+    yield plain_text(f"Polled {polled} for {format_duration(pilot.duration_s)}. Nothing was changed.")
     yield ""
     yield _sources(pilot.sources)
     yield ""
     if pilot.plan:
         holds = wording.span((pilot.plan.shortest_s, pilot.plan.longest_s), format_duration)
-        yield _text(f"Plan: its stages take {holds}.")
+        yield plain_text(f"Plan: its stages take {holds}.")
     disk = pilot.disk
-    yield _text(
+    yield plain_text(
         f"Disk: up to {_size(disk.needed_bytes)} for {format_duration(disk.duration_s)}; "
         f"{_size(disk.free_bytes)} free in {disk.folder}."
     )
     for title, style, items in (("Notes", "bold", pilot.notes), ("To fix", "bold yellow", pilot.to_fix)):
         if items:
             yield ""
-            yield _text(title, style)
-            yield _hanging((("-", _text(item)) for item in items), gap=1)
+            yield plain_text(title, style)
+            yield hanging((("-", plain_text(item)) for item in items), gap=1)
     verdict = "Ready." if pilot.ready else f"Not ready: {wording.counted(len(pilot.to_fix), 'thing')} to fix."
     yield ""
-    yield _text(verdict, "bold")
+    yield plain_text(verdict, "bold")
 
 
 def _sources(sources: list[SourceFigures]) -> Grid:
@@ -55,7 +55,7 @@ def _sources(sources: list[SourceFigures]) -> Grid:
             wording.blank_or(source.longest_gap_s, format_duration),
             wording.blank_or(source.clock_offset_s, "{:+,.1f} s".format),
         )
-        grid.add_row(*map(_text, cells))
+        grid.add_row(*map(plain_text, cells))
     return grid
 
 

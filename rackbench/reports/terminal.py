@@ -34,24 +34,24 @@ def print_findings(findings: Findings, console: Console) -> None:
     console.print(Group(*page), width=min(console.width, LONGEST_LINE))
 
 
-def _text(words: str, style: str = "") -> Text:
+def plain_text(words: str, style: str = "") -> Text:
     """rich reads no markup in a Text, and it folds a long word instead of cutting it."""
     return Text(UNPRINTABLE.sub(" ", words), style=style, overflow="fold")
 
 
 def _page(part: Part, detail: bool) -> Iterator[RenderableType]:
-    yield _text(part.title, "bold")
+    yield plain_text(part.title, "bold")
     if part.conditions:
-        yield _text(part.conditions)
+        yield plain_text(part.conditions)
     if part.simulated:
-        yield _text(f"SIMULATED. {SIMULATED_NOTICE}", "bold reverse")
+        yield plain_text(f"SIMULATED. {SIMULATED_NOTICE}", "bold reverse")
     yield ""
-    yield _text(f"Recommendation: {part.recommendation}", "bold")
+    yield plain_text(f"Recommendation: {part.recommendation}", "bold")
     yield ""
-    yield _hanging((_text(figure.label), _figure(figure)) for figure in part.figures)
+    yield hanging((plain_text(figure.label), _figure(figure)) for figure in part.figures)
     for section in part.sections:
         yield ""
-        yield _text(section.heading, STYLES[section.tone])
+        yield plain_text(section.heading, STYLES[section.tone])
         for block in section.blocks:
             yield from _block(block, detail)
     yield ""
@@ -59,11 +59,11 @@ def _page(part: Part, detail: bool) -> Iterator[RenderableType]:
 
 def _figure(figure: KeyFigure) -> Group:
     interval = f" ({figure.interval})" if figure.interval else ""
-    headline = Text.assemble(_text(figure.value, STYLES[figure.tone]), _text(interval))
-    return Group(headline, _text(" ".join(figure.lines)))
+    headline = Text.assemble(plain_text(figure.value, STYLES[figure.tone]), plain_text(interval))
+    return Group(headline, plain_text(" ".join(figure.lines)))
 
 
-def _hanging(rows: Iterable[tuple[RenderableType, RenderableType]], gap: int = 2) -> Grid:
+def hanging(rows: Iterable[tuple[RenderableType, RenderableType]], gap: int = 2) -> Grid:
     grid = Grid.grid(padding=(0, gap))
     grid.add_column(no_wrap=True)
     for row in rows:
@@ -74,16 +74,16 @@ def _hanging(rows: Iterable[tuple[RenderableType, RenderableType]], gap: int = 2
 def _block(block: Block, detail: bool) -> Iterator[RenderableType]:
     if isinstance(block, Bullets | Table) and block.title:
         yield ""
-        yield _text(block.title, "bold")
+        yield plain_text(block.title, "bold")
     match block:
         case Paragraph():
-            yield _text(block.text)
+            yield plain_text(block.text)
         case Bullets():
-            yield _hanging((("-", _text(item)) for item in block.items), gap=1)
+            yield hanging((("-", plain_text(item)) for item in block.items), gap=1)
         case Table():
             yield _table(block, detail)
             if block.note:
-                yield _text(block.note, "dim")
+                yield plain_text(block.note, "dim")
 
 
 def _table(table: Table, detail: bool) -> Grid:
@@ -93,10 +93,10 @@ def _table(table: Table, detail: bool) -> Grid:
         # Headings wrap to the width of their figures, so that no figure has to.
         whole = [*column.heading.split(), *(c for cell in column.cells for c in cell.split(", "))]
         grid.add_column(
-            _text(column.heading),
+            plain_text(column.heading),
             justify="right" if column.numeric else "left",
             max_width=max(7, *map(len, whole)) + (not column.numeric),
         )
     for index, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
-        grid.add_row(*map(_text, cells), style="bold" if index == table.marked_row else "")
+        grid.add_row(*map(plain_text, cells), style="bold" if index == table.marked_row else "")
     return grid

@@ -149,7 +149,7 @@ def _can_carry(apparent_va: Floats, power_w: Floats) -> bool:
 
 
 def _lines(entity: str, telemetry: Telemetry) -> list[str]:
-    line = re.compile(rf"{re.escape(entity)}(/unit\d+)?/L[123]")
+    line = re.compile(rf"{re.escape(entity)}(/unit\d+)?(/inlet\d+)?/L[123]")
     return [each for each in telemetry.entities("current_a") if line.fullmatch(each)]
 
 
