@@ -59,7 +59,8 @@ def _slots(stage: StageFigures, telemetry: Telemetry) -> slice:
 def _count_per_s(telemetry: Telemetry, metric: str, slots: slice) -> float:
     """Summed over all ports; NaN if none was read twice. A counter that restarts adds nothing then."""
     times_s, rates = telemetry.times_s[slots], []
-    for counts in telemetry.readings(metric, telemetry.entities(metric))[:, slots]:
+    ports = [each for each in telemetry.entities(metric) if "/priority" not in each]  # a port has their sum
+    for counts in telemetry.readings(metric, ports)[:, slots]:
         taken = np.isfinite(counts)
         if taken.sum() > 1:
             rates.append(np.diff(counts[taken]).clip(min=0).sum() / np.ptp(times_s[taken]))
