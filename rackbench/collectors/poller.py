@@ -3,10 +3,12 @@
 import asyncio
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Literal, Self
 
 from rackbench.collectors.collector import DISCOVERY_TIMEOUT_S, Reading
 from rackbench.collectors.registry import collector_for
+from rackbench.collectors.scale import allow_open_files, fewer_garbage_collections, phases_s
 from rackbench.core.clock import Clock
 from rackbench.core.errors import LoginRefusedError, SourceError
 from rackbench.core.rows import DEVICE, Fact, Poll, Series, place
@@ -25,12 +27,13 @@ MAX_PROBLEMS_PER_SOURCE = 100
 class SourcePoller:
     """One source's schedule and health. Whatever goes wrong with it costs only its own samples."""
 
-    def __init__(self, source: Source, clock: Clock) -> None:
+    def __init__(self, source: Source, clock: Clock, turnstile: asyncio.Lock) -> None:
         self.source = source
         self.answers = 0
         self.failure: str | None = None  # why the latest attempt failed
         self._collector = collector_for(source)
         self._clock = clock
+        self._turnstile = turnstile
         self._discovered = False
         self._failures_in_a_row = 0
         self._problems: set[str] = set()
@@ -92,6 +95,9 @@ class SourcePoller:
         return outcome
 
     async def _discover(self) -> None:
+        # One source for each turn of the loop. A thousand at once would use up each other's time limits.
+        async with self._turnstile:
+            await asyncio.sleep(0)
         async with asyncio.timeout(DISCOVERY_TIMEOUT_S):
             found = await self._collector.discover()
         self._note([Fact(DEVICE, "kind", text=found.kind), *found.facts], found.problems)
@@ -164,10 +170,13 @@ class Poller:
     """Polls inside `async with poller.into(recorder)`. Bad settings fail earlier, in the constructor."""
 
     def __init__(self, sources: Iterable[Source], clock: Clock) -> None:
-        self.sources = [SourcePoller(source, clock) for source in sources]
+        turnstile = asyncio.Lock()
+        self.sources = [SourcePoller(source, clock, turnstile) for source in sources]
+        allow_open_files(len(self.sources))
         self.listeners: list[Listener] = []
         self._clock = clock
         self._tasks: list[asyncio.Task[None]] = []
+        self._tuning = ExitStack()
 
     def into(self, recorder: Recorder) -> Self:
         self._recorder = recorder
@@ -175,12 +184,16 @@ class Poller:
 
     async def __aenter__(self) -> Self:
         origin_s = self._clock.now_s()
+        self._tuning.enter_context(fewer_garbage_collections())
+        phases = phases_s([each.source.interval_s for each in self.sources])
         self._tasks = [
-            self._clock.spawn(source.run(self._recorder, self.listeners, origin_s)) for source in self.sources
+            self._clock.spawn(source.run(self._recorder, self.listeners, origin_s + phase_s))
+            for source, phase_s in zip(self.sources, phases, strict=True)
         ]
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        self._tuning.close()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)

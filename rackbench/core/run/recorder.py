@@ -177,5 +177,5 @@ def _values_table(readings: list[tuple[SeriesIds, float, Sequence[float]]]) -> p
     times_us = np.repeat(np.rint(np.array(times_s) * 1e6).astype(np.int64), [len(each) for each in ids])
     value = np.fromiter(itertools.chain.from_iterable(values), np.float64, len(series))
     taken = np.isfinite(value)
-    columns = {"time": times_us[taken], "series": series[taken], "value": value[taken]}
-    return pl.DataFrame(columns).cast(VALUES)
+    time = pl.Series(times_us[taken]).cast(tables.TIME)
+    return pl.DataFrame({"time": time, "series": series[taken], "value": value[taken]})

@@ -35,7 +35,8 @@ class SegmentWriter:
 
     def append(self, rows: pl.DataFrame) -> None:
         """Return once the rows are on disk."""
-        table = rows.with_columns(pl.lit(1, pl.Int8).alias(_WHOLE)).rechunk().to_arrow()
+        # No polars expression: starting its engine costs more than writing a second's rows.
+        table = rows.rechunk().to_arrow().append_column(_WHOLE, pa.array(np.ones(len(rows), np.int8)))
         if self._stream is None:
             self._number += 1
             self._folder.mkdir(exist_ok=True)

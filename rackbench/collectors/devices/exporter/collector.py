@@ -17,7 +17,7 @@ from rackbench.core.rows import Fact, Observation
 from rackbench.core.settings.sources import Source
 
 MAX_LINES = 100_000
-_HEADERS = {"Accept": "text/plain", "Accept-Encoding": "identity"}  # gzip would cost both ends CPU
+_HEADERS = {"Accept": "text/plain"}
 
 
 class ExporterCollector:
