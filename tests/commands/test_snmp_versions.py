@@ -130,7 +130,7 @@ def test_record_tries_a_refused_login_once(port, tmp_path):
     (tmp_path / "site.toml").write_text(site)
     before, env = counter(port, WRONG_DIGESTS), {"RACKBENCH_PASSWORD": "mistyped123"}
     rackbench("record", "--site=site.toml", "--duration=3s", "--out=run", env=env, cwd=tmp_path, status=4)
-    assert open_run(tmp_path / "run").polls["outcome"].to_list() == ["refused"]
+    assert open_run(tmp_path / "run").polls.collect()["outcome"].to_list() == ["refused"]
     assert counter(port, WRONG_DIGESTS) - before in (1, 2)  # one login: asking for the clock, then a value
 
 
