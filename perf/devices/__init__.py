@@ -1,0 +1,1 @@
+"""Simulated devices, served on loopback by nginx and snmpd so that serving them costs little."""
