@@ -63,6 +63,13 @@ def test_a_hung_resource_is_left_alone_and_then_picked_up():
         ]
 
 
+def test_a_hung_service_root_ends_discovery():
+    with serving(server()) as bmc:
+        bmc.hung.add(f"{ROOT}/")
+        with pytest.raises(TimeoutError):
+            polled(bmc, read_once, timeout="0.2s")
+
+
 def test_a_resource_that_hangs_during_discovery_is_named():
     with serving(server()) as bmc:
         bmc.hung.add(THERMAL)

@@ -44,6 +44,24 @@ def currents(**amps):
 PORT = {"/Eth1-1 received_bytes_total": 2**40, "/Eth1-1 link_speed_bps": 4e11}
 CASES = {  # each walk, and all that it gives
     "geist-wye": (geist(["Phase A", "Phase B", "Phase C"], [0, 0, 0, 0]), currents(L1=1, L2=2, L3=3)),
+    "geist-wye-in-capitals": (
+        geist(["PHASE A", "PHASE B", "PHASE C"], [0, 0, 0]),
+        currents(L1=1, L2=2, L3=3),
+    ),
+    "enlogic-outlets-and-probes": (
+        device(
+            "38446.1",
+            "38446.1",
+            rows({"5.9.1.2": [1, 0], "5.9.1.5": [250, 0], "5.9.1.6": [500, 0]}, "1.")
+            | rows({"6.2.1.6": [1, 2, 1], "6.2.1.7": [2, 3, 1]}, "1.")
+            | rows({"6.4.1.4": [2, 2, 3], "6.4.1.6": [77, 40, 0]}, "1."),
+        ),
+        currents(outlet1=2.5) | {"/outlet1 power_w": 500, "/probe1 temp_c": 25, "/probe2 humidity_pct": 40},
+    ),
+    "panduit-outlets": (
+        device("19536.10.1", "19536.10.1", rows({"5.1.1.5": [250], "5.1.1.13": [500]}, "1.")),
+        currents(outlet1=2.5) | {"/outlet1 power_w": 500},
+    ),
     "geist-delta": (
         geist(["Phase AB", "Phase BC", "Phase CA"], [361, 265, 436]),
         currents(L1_L2=1, L2_L3=2, L3_L1=3, L1=3.61, L2=2.65, L3=4.36),

@@ -38,7 +38,8 @@ class RedfishCollector:
 
     async def discover(self) -> Observation:
         try:
-            root = Node(await self._session.open())
+            async with asyncio.timeout(self._timeout_s):
+                root = Node(await self._session.open())
         except UntrustedCertificateError as error:
             fingerprint = await asyncio.to_thread(_fingerprint, self._origin)
             raise SourceError(f"{error}; if this is your BMC, give its fingerprint: {fingerprint}") from None
