@@ -70,6 +70,16 @@ def test_a_hung_service_root_ends_discovery():
             polled(bmc, read_once, timeout="0.2s")
 
 
+def test_a_hung_login_holds_up_neither_discovery_nor_closing(monkeypatch):
+    monkeypatch.setattr("rackbench.collectors.devices.redfish.collector.LONGEST_LOGOUT_S", 0.2)
+    with serving(server()) as bmc:
+        bmc.may_answer_login.clear()
+        with pytest.raises(TimeoutError):
+            polled(bmc, read_once, timeout="0.2s")
+        assert bmc.logins == 1
+        bmc.may_answer_login.set()
+
+
 def test_a_resource_that_hangs_during_discovery_is_named():
     with serving(server()) as bmc:
         bmc.hung.add(THERMAL)

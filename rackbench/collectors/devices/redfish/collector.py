@@ -23,6 +23,9 @@ from rackbench.core.errors import InputError, SourceError
 from rackbench.core.rows import DEVICE, Fact, Observation
 from rackbench.core.settings.sources import Source
 
+LONGEST_LOGOUT_S = 10.0
+_REQUESTS_TO_OPEN = 3  # the root, the login and the root again; a login that is cut short can leak a session
+
 
 class RedfishCollector:
     def __init__(self, source: Source) -> None:
@@ -38,7 +41,7 @@ class RedfishCollector:
 
     async def discover(self) -> Observation:
         try:
-            async with asyncio.timeout(self._timeout_s):
+            async with asyncio.timeout(self._timeout_s * _REQUESTS_TO_OPEN):
                 root = Node(await self._session.open())
         except UntrustedCertificateError as error:
             fingerprint = await asyncio.to_thread(_fingerprint, self._origin)
@@ -71,7 +74,8 @@ class RedfishCollector:
         return Reading(plan.series, plan.values(bodies), problems=problems)
 
     async def close(self) -> None:
-        await self._session.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._session.close(), LONGEST_LOGOUT_S)
 
     def _keep_members(self, plan: Plan) -> None:
         """After a reconnection, what is left of several units or mains must not pass for the whole."""
