@@ -103,6 +103,9 @@ class RedfishSession:
             with suppress(SourceError):
                 await self._log_out()
         finally:
+            if self._login:  # it hung, and cannot outlive its connection
+                self._login.cancel()
+                self._login = None
             await self._device.close()
 
     async def _page(self, uri: str) -> Json:
