@@ -23,6 +23,7 @@ class _Inbox(deque[Any]):
 
 class PyghmiSession(pyghmi.Session):  # type: ignore[misc]
     forbidsock = ()
+    logged: int
 
     def __new__(cls, *_login: Any) -> Self:
         """pyghmi would hand out an earlier session with the same login, which may be closing."""
