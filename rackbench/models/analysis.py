@@ -38,7 +38,9 @@ class _Analysis:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.missing: dict[str, str] = {}
-        self.telemetry = Telemetry(recording.samples)
+        self.telemetry = Telemetry(
+            recording.samples, (s.start_s for s in recording.stages if s.start_s is not None)
+        )
         self.listed_racks = find_racks(recording, self.telemetry)
         self.racks = [rack for rack in self.listed_racks if rack.was_read] or self.listed_racks
         self.stages = list(recording.stages)

@@ -8,6 +8,7 @@ from rackbench.core.hostlist import expand_list
 from rackbench.core.settings.base import Positive, Settings
 
 MAX_2N_SIDES = 8  # every way to lose half of them is tried
+from rackbench.core.settings.cooling import Coolant, Cooler
 
 Name = Annotated[str, Field(pattern=r"^[^/]+$")]
 """One step of an entity's path."""
@@ -47,6 +48,8 @@ class Rack(Settings):
     gpus_per_node: int | None = Field(default=None, gt=0)
     redundancy: Literal["2N", "N+1", "N"] | None = None
     non_gpu_power_w: Positive | None = None  # all else in the rack, for runs that measured only GPUs
+    coolant: Coolant | None = None
+    cdu: Cooler | None = None
     feeds: list[Feed] = Field(default=[], max_length=64)
 
     @field_validator("nodes", mode="plain")

@@ -6,12 +6,14 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, model_validator
 
 from rackbench.core.settings.base import Settings
+from rackbench.core.settings.cooling import Room
 from rackbench.core.settings.racks import Rack
 from rackbench.core.settings.sources import Source, expand_sources
 
 
 class Site(Settings):
     name: str = "site"
+    room: Room | None = None
     racks: list[Rack] = []
     sources: Annotated[list[Source], BeforeValidator(expand_sources)] = []
 

@@ -1,0 +1,134 @@
+"""Puts samples in any order onto one time axis, in two streaming passes."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rackbench.core.metrics import is_counter
+from rackbench.core.rows import JOB
+
+MAX_CELLS = 300_000_000  # series times slots; above it the slots grow
+_EXACT_CELLS = 30_000_000  # above it levels are kept to seven digits, which halves the memory
+_HOUR_US = 3_600_000_000
+_LONG_SILENCE_SLOTS = 1000
+_BATCH_ROWS = 500_000
+_NAMES = ["entity", "metric", "source"]
+_BITMASK = "clock_event_reasons"
+
+
+class Grid(NamedTuple):
+    step_s: float
+    coarsened: bool  # the step is longer than the readings would allow
+    times_s: NDArray[np.float64]
+    rows: dict[tuple[str, str], NDArray[np.floating[Any]]]  # by entity and metric; NaN where nothing was read
+    intervals_s: dict[tuple[str, str], float | None]
+    job_samples: pl.DataFrame  # as they were read, in time order
+
+
+def build_grid(samples: pl.LazyFrame) -> Grid:
+    samples = samples.with_columns(pl.col("time").dt.epoch("us"))
+    hours = (
+        samples.group_by(*_NAMES, hour=pl.col("time") // _HOUR_US)
+        .agg(count=pl.len(), first_s=pl.col("time").min() / 1e6, last_s=pl.col("time").max() / 1e6)
+        .collect(engine="streaming")
+    )
+    series = _choose_sources(hours)
+    finest_s = series["interval_s"].drop_nulls().to_numpy().min(initial=np.inf)
+    natural_s = float(round(finest_s)) if 30 <= finest_s < np.inf else 1.0
+    starts, lengths = _segments(hours, natural_s)
+    step_s = natural_s * max(1, math.ceil(len(series) * lengths.sum() / MAX_CELLS))
+    starts, lengths = _segments(hours, step_s)
+    offsets = starts - (np.cumsum(lengths) - lengths)  # from a slot of the axis to steps since the epoch
+    times_s = (np.arange(lengths.sum()) + np.repeat(offsets, lengths)) * step_s
+
+    names = series.select(pl.col("entity", "metric").cast(pl.String)).rows()
+    cells = _Cells(list(dict.fromkeys(names)), len(times_s))
+    is_job = [entity.partition("/")[0] == JOB for entity, _ in names]
+    places = series.select(_NAMES).with_columns(
+        row=pl.Series([cells.row_of[name] for name in names], dtype=pl.Int64),
+        is_job=pl.Series(is_job, dtype=pl.Boolean),
+    )
+    placed = samples.join(places.lazy(), _NAMES).select("time", "value", "row", "is_job")
+    job_batches = [placed.clear().collect()]
+    for batch in placed.collect_batches(chunk_size=_BATCH_ROWS, maintain_order=False):
+        steps = batch["time"].to_numpy() // round(step_s * 1e6)
+        slots = steps - (offsets[np.searchsorted(starts, steps, "right") - 1] if len(starts) > 1 else offsets)
+        cells.add(batch["row"].to_numpy(), slots, batch["value"].to_numpy())
+        job_batches.append(batch.filter("is_job"))
+    job_names = places.filter("is_job").select(pl.col("entity", "metric").cast(pl.String), "row").unique()
+    job_samples = pl.concat(job_batches).join(job_names, "row").sort("time", "value")
+    intervals_s = dict(reversed(list(zip(names, series["interval_s"], strict=True))))
+    return Grid(step_s, step_s > natural_s, times_s, cells.finish(), intervals_s, job_samples)
+
+
+class _Cells:
+    """Readings that share a slot give their mean; of a counter the highest; of a bitmask every bit."""
+
+    def __init__(self, names: list[tuple[str, str]], slots: int) -> None:
+        counters = [name for name in names if is_counter(name[1])]
+        masks = [name for name in names if name[1] == _BITMASK]
+        levels = [name for name in names if not is_counter(name[1]) and name[1] != _BITMASK]
+        self.row_of = {name: row for row, name in enumerate([*levels, *masks, *counters])}
+        self._first_mask, self._first_counter = len(levels), len(levels) + len(masks)
+        precision = np.float64 if len(names) * slots <= _EXACT_CELLS else np.float32
+        self._sums = np.zeros((self._first_counter, slots), precision)
+        self._counts = np.zeros((self._first_counter, slots), np.uint16)
+        self._bits = np.zeros((len(masks), slots), np.uint16)
+        self._highest = np.full((len(counters), slots), np.nan)
+        self._slots = slots
+
+    def add(self, rows: NDArray[np.int64], slots: NDArray[np.int64], values: NDArray[np.float64]) -> None:
+        cells = rows * self._slots + slots
+        if (counted := rows >= self._first_counter).any():
+            np.fmax.at(self._highest.ravel(), cells[counted] - self._sums.size, values[counted])
+            cells, values = cells[~counted], values[~counted]
+        np.add.at(self._sums.ravel(), cells, values.astype(self._sums.dtype, copy=False))
+        np.add.at(self._counts.ravel(), cells, np.uint16(1))
+        mask_cells = cells - self._first_mask * self._slots
+        flagged = (mask_cells >= 0) & (values > 0)
+        bits = np.minimum(values[flagged], 2.0**53).astype(np.int64).astype(np.uint16)
+        np.bitwise_or.at(self._bits.ravel(), mask_cells[flagged], bits)
+
+    def finish(self) -> dict[tuple[str, str], NDArray[np.floating[Any]]]:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            np.divide(self._sums, self._counts, out=self._sums)
+        self._sums[self._first_mask :] = np.where(self._counts[self._first_mask :], self._bits, np.nan)
+        return dict(zip(self.row_of, [*self._sums, *self._highest], strict=True))
+
+
+def _choose_sources(hours: pl.DataFrame) -> pl.DataFrame:
+    """Where sources report the same series at the same time, keep the one with the most readings."""
+    count, first_s, last_s = pl.col("count"), pl.col("first_s"), pl.col("last_s")
+    within_hours_s = ((last_s - first_s) / (count - 1)).filter(count > 1).median()
+    entity, source = pl.col("entity").cast(pl.String), pl.col("source").cast(pl.String)
+    # A BMC may number its GPUs in another order than the driver does.
+    gpu_by_bmc = entity.str.contains(r"/gpu\d+$") & source.str.contains("redfish")
+    series = (
+        hours.group_by(_NAMES)
+        .agg(
+            count.sum(),
+            first_s.min(),
+            last_s.max(),
+            interval_s=within_hours_s.fill_null(first_s.sort().diff().median()),
+        )
+        .sort(gpu_by_bmc, "count", source, descending=[False, True, False])
+    )
+    best = pl.int_range(pl.len()) == 0
+    at_another_time = (first_s > last_s.first()) | (last_s < first_s.first())
+    return series.filter((best | at_another_time).over("entity", "metric"))
+
+
+def _segments(hours: pl.DataFrame, step_s: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The first step and the length of each stretch that no silence of hours interrupts."""
+    spans = hours.group_by("hour").agg(pl.col("first_s").min(), pl.col("last_s").max()).sort("hour")
+    step_us = round(step_s * 1e6)
+    firsts, lasts = (
+        np.rint(spans[name].to_numpy() * 1e6).astype(np.int64) // step_us for name in ("first_s", "last_s")
+    )
+    breaks = np.flatnonzero(firsts[1:] - lasts[:-1] > max(_LONG_SILENCE_SLOTS, 2 * _HOUR_US / step_us))
+    starts = np.concatenate([firsts[:1], firsts[breaks + 1]])
+    ends = np.concatenate([lasts[breaks] + _LONG_SILENCE_SLOTS, lasts[-1:] + 1])
+    return starts, ends - starts
