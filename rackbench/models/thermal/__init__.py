@@ -1,0 +1,1 @@
+"""Where the heat goes, and how warm the supply may be."""

@@ -1,0 +1,102 @@
+"""Findings about heat."""
+
+from typing import Literal
+
+from rackbench.core.settings.cooling import Coolant
+from rackbench.models.result import Interval, Result
+
+Medium = Literal["coolant", "air"]
+"""What a chip gives its heat to: the coolant supply, or the inlet air."""
+
+LimitSource = Literal["margin", "seen", "slowdown"]
+
+
+class Estimate(Result):
+    value: float
+    interval: Interval | None = None
+
+
+class Level(Result):
+    """The mean over a group of sensors, in the unit that the field's name gives."""
+
+    mean: float
+    interval: Interval | None
+    peak: float  # the highest reading of any of them
+    rate_per_min: Estimate | None
+
+
+class Hotspot(Result):
+    gpu: str
+    above_median_k: Estimate
+
+
+class Balance(Result):
+    verdict: Literal["possible", "cools_the_room", "impossible"]
+    liquid_share: Estimate  # of the rack's power
+    room_w: Estimate | None  # None if the balance is impossible
+
+
+class Resistance(Result):
+    against: Medium
+    median_k_per_w: Estimate
+    worst_k_per_w: Estimate
+    worst_gpu: str
+
+
+class WarmestSupply(Result):
+    medium: Medium
+    supply_c: Estimate
+    facility_supply_c: float | None  # less the CDU's approach
+    gpu: str  # the first to reach its limit
+    limit_c: float
+    limit_from: LimitSource
+    upper_bound_because: list[str]  # empty unless the true figure can only be lower
+
+
+class FinalTemperature(Result):
+    """Where the hottest GPU was heading."""
+
+    gpu: str
+    at_least_c: float
+    fitted_c: Estimate
+    time_constant_s: float
+    limit_reached_s: float | None  # after the start of the stage, if the curve passes the GPU's limit
+
+
+class StageHeat(Result):
+    """One stage, from its settled part. Each figure that is None has its reason under `missing`."""
+
+    number: int
+    kind: str
+    load: float | None
+    steady: bool  # GPUs and coolant both
+    steady_note: str
+    gpu_c: Level | None
+    memory_c: Level | None
+    supply_c: Level | None
+    return_c: Level | None
+    inlet_air_c: Level | None
+    humidity_pct: Level | None
+    fan_rpm: Level | None
+    fan_speed_pct: Level | None
+    flow_lpm: Estimate | None
+    hotspot: Hotspot | None
+    delta_t_k: Estimate | None
+    liquid_w: Estimate | None
+    balance: Balance | None
+    approach_k: Estimate | None
+    capacity_share: Estimate | None
+    resistance: Resistance | None
+    dew_margin_k: Estimate | None
+    final_temperature: FinalTemperature | None
+    warmest_supply: WarmestSupply | None
+    missing: dict[str, str]
+
+
+class Heat(Result):
+    summary: str
+    stage: int  # the one that the summary describes: the most loaded
+    coolant: Coolant | None  # None if no figure depends on it
+    coolant_assumed: bool
+    stages: list[StageHeat]
+    warnings: list[str]
