@@ -51,17 +51,26 @@ class Air:
             points_c.append(window.need("dew_point_c", [entity], entity).filled)
         for entity in humid.entities if humid else []:
             humidity_pct = window.need("humidity_pct", [entity], entity).filled
-            air = next(filter(None, (window.find(each, [entity]) for each in _AIR_BESIDE_HUMIDITY)), None)
+            air = self._air_beside(entity)
             if air and ((humidity_pct > 0) & (humidity_pct <= 100)).all():
                 points_c.append(dew_point_c(air.filled, humidity_pct))
         if not points_c:
             raise NotEnoughEvidence(
-                "No dew point is known. Record dew_point_c, or humidity_pct and air temperature of one sensor."
+                "No dew point is known. Record dew_point_c, or humidity_pct and temp_c at one place."
             )
         return points_c
 
+    def _air_beside(self, entity: str) -> Group | None:
+        """Some PDUs list a probe's two halves as two sensors. That is clear only if there is one probe."""
+        window, device = self._window, entity.rpartition("/")[0]
+        for metric in _AIR_BESIDE_HUMIDITY:
+            if air := window.find(metric, [entity]):
+                return air
+        probes = [each for each in window.telemetry.entities("temp_c") if each.startswith(f"{device}/")]
+        return window.find("temp_c", probes) if device in self._rack.feeds and len(probes) == 1 else None
+
     def _nearest(self, metric: str) -> Group | None:
-        """In the rack, else anywhere; but the inlet of a server in another rack says little about this one."""
+        """In the rack, else anywhere; but not the inlet of a server in another rack."""
         window, name = self._window, self._rack.name
         everywhere = window.telemetry.entities(metric)
         if own := window.find(metric, [each for each in everywhere if each.split("/")[0] == name]):

@@ -84,8 +84,8 @@ def _warmest(warmest: WarmestSupply) -> str:
     limit = _LIMITS[warmest.limit_from].format(warmest.limit_c)
     if doubts := warmest.upper_bound_because:
         return (
-            f"To avoid throttling, the {medium} must be colder than {warmest.supply_c.value:.0f} °C, at which "
-            f"{warmest.gpu} reaches {limit}. That is an upper bound: {'; '.join(doubts)}."
+            f"To avoid throttling, the {medium} must be colder than {warmest.supply_c.value:.0f} °C, at "
+            f"which {warmest.gpu} reaches {limit}. That is an upper bound: {'; '.join(doubts)}."
         )
     return (
         f"The {medium} could be {warmest.supply_c.value:.0f} ± {error_of(warmest.supply_c):.0f} °C "
@@ -97,16 +97,16 @@ def _warnings(stages: list[StageHeat], coolant_assumed: bool) -> Iterator[str]:
     balances = [stage.balance for stage in stages if stage.balance and stage.kind != "idle"]
     if impossible := [each for each in balances if each.verdict == "impossible"]:
         yield (
-            f"The heat balance is impossible: the liquid appears to take {impossible[-1].liquid_share.value:.0%} "
-            "of the rack's power. Check the flow's unit, whether the probes are swapped, and whether the "
-            "cooler also serves other racks."
+            "The heat balance is impossible: the liquid appears to take "
+            f"{impossible[-1].liquid_share.value:.0%} of the rack's power. Check the flow's unit, whether "
+            "the probes are swapped, and whether the cooler also serves other racks."
         )
     if any(each.verdict == "cools_the_room" for each in balances):
         yield "The door takes more heat than the rack draws: it cools the room too, or a sensor is wrong."
     margins_k = [stage.dew_margin_k.value for stage in stages if stage.dew_margin_k]
     if margins_k and min(margins_k) < _LEAST_DEW_MARGIN_K:
         yield (
-            f"Water may condense: the coolant supply's margin to the dew point fell to {min(margins_k):.1f} K. "
+            f"Water may condense: the supply's margin to the dew point fell to {min(margins_k):.1f} K. "
             f"Keep it at {_LEAST_DEW_MARGIN_K:.0f} K or more."
         )
     shares = [stage.capacity_share.value for stage in stages if stage.capacity_share]

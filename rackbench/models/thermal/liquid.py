@@ -14,6 +14,7 @@ from rackbench.models.topology import RackParts
 
 _POWER_METER_ERROR = 0.01
 _MOST_FOR_A_DOOR = 1.5  # share of the rack's power; a door that is colder than the room cools that too
+_RACK_LAG_MIN = 2.0  # how far the return may trail while the rack's own metal and coolant still warm up
 _LOOP = "the rack's coolant loop"
 
 
@@ -72,7 +73,7 @@ class Liquid:
         heat_w, delta_k = self._total_of("heat_removed_w"), self.delta_t_k().value
         if delta_k <= 0:
             raise NotEnoughEvidence("The coolant comes back no warmer than it left. Check the probes.")
-        return within(heat_w, heat_error_w(heat_w, heat_w / delta_k, self.cooler))
+        return self._with_errors(heat_w, heat_w / delta_k)
 
     def capacity_share(self, heat_w: Estimate) -> Estimate:
         if self.cooler.capacity_w is None:
@@ -91,8 +92,12 @@ class Liquid:
             watts_per_k += per_lpm_k * flow.mean
         self.used_coolant = True
         total_w = np.sum(heats_w, axis=0)
-        heat_w = float(total_w.mean())
-        return within(heat_w, heat_error_w(heat_w, watts_per_k, self.cooler), scatter_of(total_w))
+        return self._with_errors(float(total_w.mean()), watts_per_k, scatter_of(total_w))
+
+    def _with_errors(self, heat_w: float, watts_per_k: float, scatter_w: float = 0.0) -> Estimate:
+        rate = self.returning().level.rate_per_min
+        stored_w = watts_per_k * _RACK_LAG_MIN * rate.value if rate else 0.0
+        return within(heat_w, heat_error_w(heat_w, watts_per_k, self.cooler), stored_w, scatter_w)
 
     def _of_every_loop(self, metric: str) -> list[Group]:
         """A total with a member missing is absent, not smaller."""

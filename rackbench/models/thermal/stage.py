@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from rackbench.models.performance.results import StageFigures
-from rackbench.models.performance.settling import SHORTEST_WINDOW_S
+from rackbench.models.performance.settling import SHORTEST_WINDOW_S, TOLERANCE_K
 from rackbench.models.result import NotEnoughEvidence
 from rackbench.models.telemetry import Floats, Telemetry
 from rackbench.models.thermal.air import AIR_ERROR_K, Air
@@ -27,7 +27,6 @@ from rackbench.models.topology import RackParts
 T = TypeVar("T")
 
 _STEADY_K_PER_MIN = 0.1
-_STEADY_CHANGE_K = 0.5  # across a window too short to show so low a rate
 _LEAST_POWER_COVERAGE = 0.5
 _GPUS_ALONE_SHARE = 0.97
 
@@ -65,7 +64,7 @@ class StageMeter:
             kind=self._stage.kind,
             load=self._stage.load,
             steady=not unsteady,
-            steady_note=unsteady or "Steady: no GPU or coolant temperature that was read was still moving.",
+            steady_note=unsteady or "Steady: the GPU and coolant temperatures that were read had settled.",
             gpu_c=gpu_c,
             memory_c=attempt("memory_c", lambda: chips.memory().level),
             supply_c=attempt("supply_c", lambda: liquid.supply().level),
@@ -117,7 +116,7 @@ class StageMeter:
         rate, duration_s = level.rate_per_min, self._window.duration_s
         if rate is None or duration_s < SHORTEST_WINDOW_S:
             return f"Not steady: too few readings of the {name} to judge."
-        limit = max(_STEADY_K_PER_MIN, _STEADY_CHANGE_K * 60 / duration_s)
+        limit = max(_STEADY_K_PER_MIN, TOLERANCE_K * 60 / duration_s)
         if abs(rate.value) + error_of(rate) <= limit:
             return None
         return (
