@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from rackbench.models.behavior.results import Slowdown
 from rackbench.models.cost.results import Cost
 from rackbench.models.facility.results import Headroom
 from rackbench.models.performance.results import Knee, StageFigures
@@ -22,6 +23,13 @@ class Paragraph:
 class Bullets:
     items: Sequence[str]
     title: str = ""
+
+
+@dataclass(frozen=True)
+class TimelineLinks(Bullets):
+    """Where a format has a timeline, each item leads to its own start and end there."""
+
+    spans: Sequence[tuple[datetime, datetime]] = ()
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ class TimelinePlot:
     stages: Sequence[StageFigures]
     throttling_onset: datetime | None
     work_unit: str
+    slowdowns: Sequence[Slowdown] = ()
 
 
 @dataclass(frozen=True)

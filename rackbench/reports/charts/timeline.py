@@ -6,7 +6,7 @@ import altair as alt
 
 from rackbench.models.timeline import Trace
 from rackbench.reports import wording
-from rackbench.reports.charts.style import GRAY, RED, SERIES, WIDTH_PX, Datasets, Rows
+from rackbench.reports.charts.style import GRAY, PINK, RED, SERIES, WIDTH_PX, Datasets, Rows
 from rackbench.reports.sections import TimelinePlot
 
 PANEL_HEIGHT_PX = 120
@@ -34,6 +34,7 @@ def draw_timeline(plot: TimelinePlot, datasets: Datasets) -> alt.VConcatChart:
     stage_rows = _stage_rows(plot, times_ms[0], times_ms[-1])
     onset_rows = [{"time": plot.throttling_onset.timestamp() * 1000}] if plot.throttling_onset else []
     stages, onset = datasets.chart(stage_rows), datasets.chart(onset_rows)
+    slowdowns = datasets.chart(_slowdown_rows(plot))
     scale = alt.Scale(type="utc", nice=False)
     # A bare wheel must go on scrolling the page.
     zoom = alt.selection_interval(
@@ -47,6 +48,8 @@ def draw_timeline(plot: TimelinePlot, datasets: Datasets) -> alt.VConcatChart:
         x = alt.X("time:T", scale=scale, axis=axis)
         bands, lines = _traces(traces, times_ms, x, LABEL_STRIP_PX if index == 0 else 6, datasets)
         layers = [bands, lines.add_params(zoom)]
+        if plot.slowdowns:
+            layers = _slowdown_marks(slowdowns, x, labeled=index == len(panels) - 1) + layers
         if stage_rows:
             layers = _stage_marks(stages, x, labeled=index == 0) + layers
         if onset_rows:
@@ -76,6 +79,22 @@ def _stage_marks(stages: alt.Chart, x: alt.X, labeled: bool) -> list[alt.Chart]:
     labels = stages.mark_text(
         align="left", baseline="top", dx=4, y=4, fontWeight=600, clip=True, opacity=alt.ExprRef(LABEL_FITS)
     )
+    return [shades, labels.encode(x=x, text="label:N")] if labeled else [shades]
+
+
+def _slowdown_rows(plot: TimelinePlot) -> Rows:
+    return [
+        {"time": each.start.timestamp() * 1000, "end": each.end.timestamp() * 1000, "label": f"S{number}"}
+        for number, each in enumerate(plot.slowdowns, 1)
+    ]
+
+
+def _slowdown_marks(slowdowns: alt.Chart, x: alt.X, labeled: bool) -> list[alt.Chart]:
+    # The outline keeps a stall of seconds visible among hours.
+    shades = slowdowns.mark_rect(
+        fill=PINK, fillOpacity=0.18, stroke=PINK, strokeOpacity=0.5, strokeWidth=1, clip=True
+    ).encode(x=x, x2="end:T")
+    labels = slowdowns.mark_text(align="right", dx=-3, y=PANEL_HEIGHT_PX - 9, fontWeight=600, clip=True)
     return [shades, labels.encode(x=x, text="label:N")] if labeled else [shades]
 
 

@@ -1,0 +1,1 @@
+"""How the job behaves over time, and what moved when it slowed."""
