@@ -52,6 +52,29 @@ class Curve(Result):
     knee: Knee
 
 
+class OnsetState(Result):
+    """The readings at the moment of the first event. None: not read then."""
+
+    gpu_temp_c: float | None = None
+    gpu_clock_mhz: float | None = None
+    gpu_power_w: float | None = None
+    gpu_power_limit_w: float | None = None
+    supply_temp_c: float | None = None
+    return_temp_c: float | None = None
+    flow_lpm: float | None = None
+    inlet_temp_c: float | None = None
+    total_power_w: float | None = None
+
+
+class ThrottledGpu(Result):
+    entity: str
+    time: datetime
+    cause: Cause
+    reported: bool  # by the GPU itself, not inferred
+    time_share: float  # of the loaded time in which it was read
+    clock_lost: float | None  # while throttled, as a share of its unthrottled clock
+
+
 class Throttling(Result):
     found: bool
     summary: str
@@ -61,3 +84,24 @@ class Throttling(Result):
     load: float | None = None
     evidence: list[str] = []
     stages: list[int] = []  # every stage in which a GPU throttled
+    state: OnsetState | None = None
+    after_load_s: float | None = None  # from the start of load, or of a recording without stages
+    work_before: float | None = None  # in the job's unit of work
+    work_total: float | None = None  # over the whole loaded time
+    gpus: list[ThrottledGpu] = []  # earliest first
+
+
+class OutlierEvidence(Result):
+    metric: str
+    rule: str
+    value: float  # how much slower, as a share
+    limit: float
+
+
+class Outlier(Result):
+    """A node or GPU that is slower than its peers."""
+
+    entity: str
+    slower_by: float  # 0.04: it needs 4% more time for the same work
+    summary: str
+    evidence: list[OutlierEvidence]

@@ -1,22 +1,21 @@
 """The signs of throttling in one GPU's readings."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rackbench.models.performance.gpu_readings import BUSY_PCT, Gpu, Mask, Slots, median_of
 from rackbench.models.result import Cause
-from rackbench.models.telemetry import Floats, Telemetry
-
-Mask = NDArray[np.bool_]
+from rackbench.models.telemetry import Floats
 
 # NVML's clock event reasons. The power cap (0x4), idling (0x1) and set clocks (0x2) are not throttling.
 _IDLE_BIT = 0x1
 _THERMAL_BITS = 0x20 | 0x40
 _POWER_BRAKE_BIT = 0x80
 _HARDWARE_SLOWDOWN_BIT = 0x8
+_SLOWDOWN_BITS = _THERMAL_BITS | _POWER_BRAKE_BIT | _HARDWARE_SLOWDOWN_BIT
+_COUNTED_SHARE = 0.01  # a counter gains microseconds now and then on a healthy GPU
 
 HOT_C = 83.0  # for a GPU that reports no limit of its own
 _HOT_MARGIN_K = 2.0
@@ -26,7 +25,6 @@ _SLOW_SHARE = 0.95
 _MUCH_SLOWER_SHARE = 0.9
 _UNDER_LIMIT_SHARE = 0.985
 _BUSY_POWER_SHARE = 0.45
-_BUSY_PCT = 80
 _LASTING_S = 20.0
 _LASTING_READINGS = 3
 _LASTING_SHARE = 0.75
@@ -45,129 +43,146 @@ class Sign(NamedTuple):
     cause: Cause
     during: Mask
     text: str
+    metric: str  # whose readings date it
     reported: bool  # by the GPU itself, not inferred
 
 
-class Gpu:
-    def __init__(self, entity: str, telemetry: Telemetry, stretches: Sequence[Stretch]) -> None:
-        self.entity, self._telemetry, self._stretches = entity, telemetry, stretches
+def watched(gpu: Gpu) -> Mask:
+    """When the readings could have shown throttling."""
+    reported = np.isfinite(gpu.level("clock_event_reasons"))
+    if reported.all():
+        return reported
+    counted = np.isfinite(gpu.level("thermal_throttle_s_total"))
+    return reported | counted | np.isfinite(gpu.level("sm_clock_mhz") + gpu.level("power_w"))
 
-    def level(self, metric: str) -> Floats:
-        values: Floats = self._telemetry.levels(metric, [self.entity])[0]
-        return values
 
-    def _read(self, metric: str) -> Floats:
-        values: Floats = self._telemetry.readings(metric, [self.entity])[0]
-        return values
+def signs_of(gpu: Gpu, stretches: Sequence[Stretch], top_clock_mhz: float) -> list[Sign]:
+    signs = [
+        *_flagged(gpu),
+        *_counted(gpu),
+        *_lowered_limit(gpu, stretches),
+        *_inferred(gpu, stretches, top_clock_mhz),
+    ]
+    return [sign for sign in signs if sign.during.any()]
 
-    @cached_property
-    def _reasons(self) -> Floats:
-        return self._read("clock_event_reasons")
 
-    @cached_property
-    def _clock_mhz(self) -> Floats:
-        return self.level("sm_clock_mhz")
+def _flagged(gpu: Gpu) -> Iterator[Sign]:
+    metric = "clock_event_reasons"
+    if not np.fmax.reduce(gpu.level(metric)) >= _HARDWARE_SLOWDOWN_BIT:
+        return
+    bits = np.fmax(gpu.level(metric), 0).astype(np.uint16)
+    bits[bits & _IDLE_BIT > 0] = 0
+    yield Sign("thermal", bits & _THERMAL_BITS > 0, "reported a thermal slowdown", metric, True)
+    yield Sign("power", bits & _POWER_BRAKE_BIT > 0, "reported the external power brake", metric, True)
+    unexplained = bits & _SLOWDOWN_BITS == _HARDWARE_SLOWDOWN_BIT
+    yield Sign("unknown", unexplained, "reported a hardware slowdown and no reason", metric, True)
 
-    @cached_property
-    def _power_w(self) -> Floats:
-        return self.level("power_w")
 
-    @cached_property
-    def _limit_w(self) -> Floats:
-        return self.level("power_limit_w")
+def _counted(gpu: Gpu) -> Iterator[Sign]:
+    """The time that the counter gained is placed just before the reading that shows it."""
+    if not gpu.has("thermal_throttle_s_total"):
+        return
+    held_s = gpu.read("thermal_throttle_s_total")
+    taken = np.flatnonzero(np.isfinite(held_s))
+    gained, waited = np.diff(held_s[taken]) / gpu.telemetry.step_s, np.diff(taken)
+    counts = gained >= _COUNTED_SHARE * waited
+    ends, lengths = taken[1:][counts] + 1, np.ceil(np.minimum(gained, waited)[counts]).astype(np.intp)
+    during = _covered(ends - lengths, ends, len(held_s))
+    yield Sign("thermal", during, "counted time in thermal slowdown", "", True)
 
-    def watched(self) -> Mask:
-        """When the readings could have shown throttling."""
-        reported = np.isfinite(self.level("clock_event_reasons"))
-        counted = np.isfinite(self.level("thermal_throttle_s_total"))
-        return reported | counted | np.isfinite(self._clock_mhz + self._power_w)
 
-    def signs(self, peers_clock_mhz: float) -> list[Sign]:
-        signs = [*self._reported(), self._lowered_limit(), *self._inferred(peers_clock_mhz)]
-        return [sign for sign in signs if sign.during.any()]
-
-    def _reported(self) -> Iterator[Sign]:
-        bits = np.nan_to_num(self._reasons).astype(np.int64)
-        bits[bits & _IDLE_BIT > 0] = 0
-        yield Sign("thermal", bits & _THERMAL_BITS > 0, "reported a thermal slowdown", True)
-        yield Sign("power", bits & _POWER_BRAKE_BIT > 0, "reported the external power brake", True)
-        unexplained = (
-            bits & (_HARDWARE_SLOWDOWN_BIT | _THERMAL_BITS | _POWER_BRAKE_BIT) == _HARDWARE_SLOWDOWN_BIT
-        )
-        yield Sign("unknown", unexplained, "reported a hardware slowdown and no reason", True)
-        held_s = self._read("thermal_throttle_s_total")
-        taken = np.flatnonzero(np.isfinite(held_s))
-        counting = np.zeros(len(held_s), dtype=bool)
-        counting[taken[1:]] = np.diff(held_s[taken]) > 0
-        yield Sign("thermal", counting, "counted time in thermal slowdown", True)
-
-    def _lowered_limit(self) -> Sign:
-        """The GPU runs against a limit below the one that the test set or that it had."""
-        times_s, limit_w = self._telemetry.times_s, self._limit_w
-        lowered = np.zeros(len(times_s), dtype=bool)
-        for slots, cap_w, load_was_set in self._stretches:
-            in_place = times_s[slots] >= times_s[slots][0] + _CAP_CHANGE_S * load_was_set
-            expected_w = np.fmax.accumulate(np.where(in_place, limit_w[slots], np.nan))
-            if cap_w is not None:
-                expected_w[in_place] = np.minimum(cap_w, np.fmax.reduce(limit_w))
-            lowered[slots] = limit_w[slots] < _MUCH_SLOWER_SHARE * expected_w
-        binding = lowered & (self._power_w >= _SLOW_SHARE * limit_w)
+def _lowered_limit(gpu: Gpu, stretches: Sequence[Stretch]) -> Iterator[Sign]:
+    """The GPU runs against a limit below the one that the test set or that it had."""
+    limit_w = gpu.level("power_limit_w")
+    highest_w = np.fmax.reduce(limit_w)
+    lowered = np.zeros(len(limit_w), dtype=bool)
+    for stretch in stretches:
+        slots = _after(gpu, stretch, _CAP_CHANGE_S)
+        if stretch.cap_w is not None:
+            lowered[slots] = limit_w[slots] < _MUCH_SLOWER_SHARE * min(stretch.cap_w, highest_w)
+        elif np.fmin.reduce(limit_w[slots], initial=np.inf) < _MUCH_SLOWER_SHARE * highest_w:
+            lowered[slots] = limit_w[slots] < _MUCH_SLOWER_SHARE * np.fmax.accumulate(limit_w[slots])
+    if lowered.any():
+        binding = lowered & (gpu.level("power_w") >= _SLOW_SHARE * limit_w)
         text = "ran against a power limit that something else had lowered"
-        return Sign("power", self._lasting(binding, "power_limit_w"), text, False)
+        yield Sign("power", _lasting(gpu, binding, "power_limit_w"), text, "power_limit_w", False)
 
-    def _inferred(self, peers_clock_mhz: float) -> Iterator[Sign]:
-        """A busy GPU below its power limit should run at full clock, unless something else holds it back."""
-        clock_mhz, power_w = self._clock_mhz, self._power_w
-        if not np.isfinite(clock_mhz + power_w).any():
-            return
-        temperature_c, utilization_pct = self.level("temp_c"), self.level("utilization_pct")
-        hot = self._hot(temperature_c)
-        limit_known = np.isfinite(self._limit_w)
-        share = power_w / np.where(self._limit_w > 0, self._limit_w, self._highest_so_far(power_w))
-        busy = (share >= _BUSY_POWER_SHARE) & ~(utilization_pct < _BUSY_PCT)
-        earlier_mhz = self._highest_so_far(np.where(busy, clock_mhz, np.nan))
-        full_mhz = np.where(
-            limit_known, np.fmax(np.nanquantile(clock_mhz, 0.99), peers_clock_mhz), earlier_mhz
-        )
-        slow = busy & (clock_mhz < _SLOW_SHARE * full_mhz)
-        # Sensors differ in what they read at the cap. While cool, only the cap slows a GPU.
-        capped = share[slow & ~hot]
-        at_cap = min(1.0, float(np.median(capped))) if len(capped) >= _LASTING_S else 1.0
-        held = slow & hot & (share < _UNDER_LIMIT_SHARE * at_cap)
-        text = "ran hot, with its clock down and its power below the limit"
-        yield Sign("thermal", self._lasting(held, "sm_clock_mhz"), text, False)
-        if np.isfinite(self._reasons).any():
-            return
-        working = (busy | (utilization_pct >= _BUSY_PCT)) & limit_known & ~hot
-        fallen = (
-            working & (clock_mhz < _MUCH_SLOWER_SHARE * earlier_mhz) & (share < _MUCH_SLOWER_SHARE * at_cap)
-        )
-        fallen = self._lasting(fallen, "sm_clock_mhz")
-        pinned = temperature_c >= np.maximum(_WARM_C, np.fmax.reduce(temperature_c) - _HOT_MARGIN_K)
-        cause: Cause = "thermal" if fallen.any() and pinned[fallen].mean() >= _LASTING_SHARE else "unknown"
-        yield Sign(cause, fallen, "lost clock speed while busy and well below its power limit", False)
 
-    def _hot(self, temperature_c: Floats) -> Mask:
-        margin_k = self.level("temp_margin_k")
-        slowdown_c = np.fmax.reduce(self._read("slowdown_temp_c"))
-        threshold_c = np.fmin(slowdown_c - _HOT_BELOW_SLOWDOWN_K, HOT_C)
-        return np.where(np.isfinite(margin_k), margin_k <= _HOT_MARGIN_K, temperature_c >= threshold_c)
+def _inferred(gpu: Gpu, stretches: Sequence[Stretch], top_clock_mhz: float) -> Iterator[Sign]:
+    """A busy GPU below its power limit should run at full clock, unless something else holds it back."""
+    if not (gpu.has("sm_clock_mhz") and gpu.has("power_w")):
+        return
+    hot = _hot(gpu)
+    if gpu.has("clock_event_reasons") and not hot.any():
+        return
+    clock_mhz, power_w, limit_w = (gpu.level(name) for name in ("sm_clock_mhz", "power_w", "power_limit_w"))
+    temperature_c, utilization_pct = gpu.level("temp_c"), gpu.level("utilization_pct")
+    limit_known = limit_w > 0
+    if not limit_known.all():
+        limit_w = np.where(limit_known, limit_w, _highest_so_far(gpu, stretches, power_w))
+    share = power_w / limit_w
+    busy = (share >= _BUSY_POWER_SHARE) & ~(utilization_pct < BUSY_PCT)
+    earlier_mhz = _highest_so_far(gpu, stretches, np.where(busy, clock_mhz, np.nan))
+    slow = busy & (clock_mhz < _SLOW_SHARE * np.where(limit_known, top_clock_mhz, earlier_mhz))
+    # Sensors differ in what they read at the cap. While cool, only the cap slows a GPU.
+    capped = share[slow & ~hot]
+    at_cap = min(1.0, median_of(capped[:: len(capped) // 1000 + 1])) if len(capped) >= _LASTING_S else 1.0
+    held = slow & hot & (share < _UNDER_LIMIT_SHARE * at_cap)
+    text = "ran hot, with its clock down and its power below the limit"
+    yield Sign("thermal", _lasting(gpu, held, "sm_clock_mhz"), text, "sm_clock_mhz", False)
+    if gpu.has("clock_event_reasons"):
+        return
+    working = (busy | (utilization_pct >= BUSY_PCT)) & limit_known & ~hot
+    fallen = working & (clock_mhz < _MUCH_SLOWER_SHARE * earlier_mhz) & (share < _MUCH_SLOWER_SHARE * at_cap)
+    fallen = _lasting(gpu, fallen, "sm_clock_mhz")
+    pinned = temperature_c[fallen] >= np.maximum(_WARM_C, np.fmax.reduce(temperature_c) - _HOT_MARGIN_K)
+    cause: Cause = "thermal" if fallen.any() and pinned.mean() >= _LASTING_SHARE else "unknown"
+    text = "lost clock speed while busy and well below its power limit"
+    yield Sign(cause, fallen, text, "sm_clock_mhz", False)
 
-    def _highest_so_far(self, values: Floats) -> Floats:
-        """Within each stage, once its cap is in place. A level counts when it has held for a few seconds."""
-        times_s = self._telemetry.times_s
-        held = np.minimum.reduce([np.roll(values, shift) for shift in range(_LASTING_READINGS + 2)])
-        highest = np.full(len(values), np.nan)
-        for slots, _, load_was_set in self._stretches:
-            in_place = times_s[slots] >= times_s[slots][0] + _LASTING_S * load_was_set
-            highest[slots] = np.fmax.accumulate(np.where(in_place & (held[slots] > 0), held[slots], np.nan))
-        return highest
 
-    def _lasting(self, mask: Mask, metric: str) -> Mask:
-        """The marked slots that lie in a window which is mostly marked."""
-        interval_s = self._telemetry.interval_s(self.entity, metric) or 0.0
-        width = int(np.ceil(max(_LASTING_S, _LASTING_READINGS * interval_s) / self._telemetry.step_s))
-        if len(mask) < width:
-            return np.zeros(len(mask), dtype=bool)
-        full = np.convolve(mask, np.ones(width), "valid") >= _LASTING_SHARE * width
-        return mask & (np.convolve(full, np.ones(width)) > 0)
+def _hot(gpu: Gpu) -> Mask:
+    slowdown_c = np.fmax.reduce(gpu.read("slowdown_temp_c")) if gpu.has("slowdown_temp_c") else np.nan
+    hot: Mask = gpu.level("temp_c") >= np.fmin(slowdown_c - _HOT_BELOW_SLOWDOWN_K, HOT_C)
+    if not gpu.has("temp_margin_k"):
+        return hot
+    margin_k = gpu.level("temp_margin_k")
+    return np.where(np.isfinite(margin_k), margin_k <= _HOT_MARGIN_K, hot)
+
+
+def _after(gpu: Gpu, stretch: Stretch, wait_s: float) -> slice:
+    """The part of a stretch in which a new cap has had this long to take effect."""
+    start, stop = stretch.slots.start, stretch.slots.stop
+    return slice(min(start + int(np.ceil(wait_s / gpu.telemetry.step_s)) * stretch.load_was_set, stop), stop)
+
+
+def _highest_so_far(gpu: Gpu, stretches: Sequence[Stretch], values: Floats) -> Floats:
+    """Within each stage, once its cap is in place. A level counts when it has held for a few seconds."""
+    held = values.copy()
+    for shift in range(1, _LASTING_READINGS + 2):
+        np.minimum(held[shift:], values[:-shift], out=held[shift:])
+    held[held <= 0] = np.nan
+    highest = np.full(len(values), np.nan)
+    for stretch in stretches:
+        slots = _after(gpu, stretch, _LASTING_S)
+        highest[slots] = np.fmax.accumulate(held[slots])
+    return highest
+
+
+def _lasting(gpu: Gpu, mask: Mask, metric: str) -> Mask:
+    """The marked slots that lie in a window which is mostly marked."""
+    step_s = gpu.telemetry.step_s
+    width = int(np.ceil(max(_LASTING_S / step_s, _LASTING_READINGS * gpu.slots_per_reading(metric))))
+    needed = int(np.ceil(_LASTING_SHARE * width))
+    marked = np.flatnonzero(mask)
+    if len(marked) < needed:
+        return np.zeros(len(mask), dtype=bool)
+    firsts, lasts = marked[: len(marked) - needed + 1], marked[needed - 1 :]
+    close = lasts - firsts < width
+    return mask & _covered(firsts[close], lasts[close] + 1, len(mask))
+
+
+def _covered(starts: Slots, ends: Slots, length: int) -> Mask:
+    """The slots in any of these ranges."""
+    edges = np.bincount(starts, minlength=length + 1) - np.bincount(ends, minlength=length + 1)
+    return np.cumsum(edges[:-1]) > 0

@@ -7,85 +7,124 @@ from typing import NamedTuple
 import numpy as np
 
 from rackbench.core.rows import Stage
-from rackbench.models.performance.results import Throttling
-from rackbench.models.performance.spans import span_of
-from rackbench.models.performance.throttle_signs import Gpu, Mask, Sign, Stretch
-from rackbench.models.result import NotEnoughEvidence
-from rackbench.models.telemetry import Telemetry
+from rackbench.models.performance.gpu_readings import Gpu, Mask, median_of, node_of
+from rackbench.models.performance.onset_context import clocks_lost, state_at, state_in_words, work_done
+from rackbench.models.performance.results import ThrottledGpu, Throttling
+from rackbench.models.performance.stage_slots import StageSlots, loaded_slots, place_stages
+from rackbench.models.performance.throttle_signs import Sign, Stretch, signs_of, watched
+from rackbench.models.result import Cause, NotEnoughEvidence
+from rackbench.models.telemetry import Floats, Telemetry
 from rackbench.models.topology import RackParts
 
 _ENOUGH_COVERAGE = 0.9
 _STAGE_OVERHANG_S = 10  # throttling that ends this soon in a stage belongs to the one before
-_STATE = {
-    "temp_c": "{:.0f} °C",
-    "sm_clock_mhz": "{:.0f} MHz",
-    "power_w": "{:.0f} W",
-    "power_limit_w": "a limit of {:.0f} W",
-}
 _WORDS = {"thermal": "Thermal throttling", "power": "Power throttling"}
-
-StageSlots = list[tuple[Stage, slice]]
 
 
 class _Event(NamedTuple):
+    """The first time that one GPU throttled."""
+
     slot: int
     entity: str
-    sign: Sign
+    cause: Cause
+    text: str
+    reported: bool
+    time_share: float
 
 
-def find_throttling(stages: Sequence[Stage], telemetry: Telemetry, racks: list[RackParts]) -> Throttling:
-    entities = [gpu for rack in racks for gpu in rack.gpus]
-    spans = [(stage, span_of(stage, stages, telemetry)) for stage in stages]
-    placed = [(stage, telemetry.slots(*span)) for stage, span in spans if span]
-    placed = [(stage, slots) for stage, slots in placed if slots.stop > slots.start]
+def find_throttling(
+    stages: Sequence[Stage], telemetry: Telemetry, racks: list[RackParts], total_power_w: Floats | None = None
+) -> Throttling:
+    placed = place_stages(stages, telemetry)
+    loaded = loaded_slots(placed, telemetry)
     stretches = [Stretch(slots, stage.cap_w, stage.load is not None) for stage, slots in placed]
-    stretches = stretches or [Stretch(slice(0, len(telemetry.times_s)), None, False)]
-    judged = np.zeros(len(telemetry.times_s), dtype=bool)
-    for stretch in stretches:
-        judged[stretch.slots] = True
-    throttled = np.zeros(len(telemetry.times_s), dtype=bool)
-    events, coverage = [], []
-    for entity, peers_clock_mhz in _peer_clocks_mhz(telemetry, entities).items():
-        gpu = Gpu(entity, telemetry, stretches)
-        coverage.append(float(gpu.watched()[judged].mean()))
-        if signs := gpu.signs(peers_clock_mhz):
-            events.append(_first_event(entity, signs))
-            throttled |= np.any([sign.during for sign in signs], axis=0)
-    if events:
-        return _found(events, len(entities), telemetry, placed, _stages_in(throttled, placed, telemetry))
+    stretches = stretches or [Stretch(slice(0, len(loaded)), None, False)]
+    events, coverage, throttled = [], [], {}
+    top_clocks_mhz = _top_clocks_mhz(telemetry, [gpu for rack in racks for gpu in rack.gpus])
+    for entity, top_clock_mhz in top_clocks_mhz.items():
+        gpu = Gpu(entity, telemetry)
+        seen = watched(gpu) & loaded
+        coverage.append(np.count_nonzero(seen) / np.count_nonzero(loaded))
+        if signs := signs_of(gpu, stretches, top_clock_mhz):
+            throttled[entity] = np.any([sign.during for sign in signs], axis=0)
+            time_share = np.count_nonzero(throttled[entity] & seen) / max(np.count_nonzero(seen), 1)
+            events.append(_first_event(gpu, signs, time_share))
+    if not events:
+        work_total = work_done(placed, telemetry, np.inf)
+        return Throttling(found=False, summary=_none_found(coverage), work_total=work_total)
+    events.sort(key=lambda event: (event.slot, not event.reported))
+    first, lost = events[0], clocks_lost(throttled, stretches, telemetry, racks)
+    gpus = [_throttled_gpu(event, telemetry, lost[event.entity]) for event in events]
+    time_s = float(telemetry.times_s[first.slot])
+    load = next((stage.load for stage, slots in placed if slots.start <= first.slot < slots.stop), None)
+    state = state_at(first.slot, first.entity, telemetry, racks, total_power_w)
+    inferred = [] if first.reported else ["This is inferred from its readings; the GPU did not report it."]
+    return Throttling(
+        found=True,
+        summary=_summary(gpus, len(coverage), load),
+        time=gpus[0].time,
+        entity=first.entity,
+        cause=first.cause,
+        load=load,
+        evidence=[f"{first.entity} {first.text}.", *inferred, *state_in_words(state)],
+        stages=_stages_in(np.any(list(throttled.values()), axis=0), placed, telemetry),
+        state=state,
+        after_load_s=max(time_s - telemetry.times_s[np.argmax(loaded)], 0.0),
+        work_before=work_done(placed, telemetry, time_s),
+        work_total=work_done(placed, telemetry, np.inf),
+        gpus=gpus,
+    )
+
+
+def _none_found(coverage: list[float]) -> str:
     if not any(coverage):
         raise NotEnoughEvidence(
             "Nothing recorded could show throttling. Record each GPU's `clock_event_reasons`, or its clock, "
             "power, power limit and temperature; dcgm-exporter gives all of them."
         )
-    summary = (
-        "No GPU throttled. Running against a power cap that the test set, or the default one, does not count."
-    )
     if np.mean(coverage) < _ENOUGH_COVERAGE:
-        summary = (
+        return (
             f"No throttling was seen, but the readings that could show it cover only {np.mean(coverage):.0%} "
             "of the GPU time. Check the GPU sources."
         )
-    return Throttling(found=False, summary=summary)
+    return (
+        "No GPU throttled. Running against a power cap that the test set, or the default one, does not count."
+    )
 
 
-def _peer_clocks_mhz(telemetry: Telemetry, gpus: list[str]) -> dict[str, float]:
-    """For each GPU, the top clock that is usual in its node, whose GPUs are of one model."""
-    tops_mhz: dict[str, list[float]] = {}
-    for gpu in gpus:
-        clock_mhz = telemetry.readings("sm_clock_mhz", [gpu])
-        if np.isfinite(clock_mhz).any():
-            tops_mhz.setdefault(gpu.rpartition("/")[0], []).append(float(np.nanquantile(clock_mhz, 0.99)))
-    usual_mhz = {node: sorted(tops)[len(tops) // 2] for node, tops in tops_mhz.items()}
-    return {gpu: usual_mhz.get(gpu.rpartition("/")[0], np.nan) for gpu in gpus}
+def _top_clocks_mhz(telemetry: Telemetry, gpus: list[str]) -> dict[str, float]:
+    """Each GPU's top clock, or the one that is usual in its node, whose GPUs are of one model."""
+    tops_mhz = {gpu: np.fmax.reduce(telemetry.readings("sm_clock_mhz", [gpu])[0]) for gpu in gpus}
+    by_node: dict[str, list[float]] = {}
+    for gpu, top_mhz in tops_mhz.items():
+        by_node.setdefault(node_of(gpu), []).append(top_mhz)
+    usual_mhz = {node: median_of(np.array(tops)) for node, tops in by_node.items()}
+    return {gpu: float(np.fmax(top_mhz, usual_mhz[node_of(gpu)])) for gpu, top_mhz in tops_mhz.items()}
 
 
-def _first_event(entity: str, signs: list[Sign]) -> _Event:
-    """A GPU's own report dates the onset better than an inference of the same cause."""
-    reported = {sign.cause for sign in signs if sign.reported}
-    kept = [sign for sign in signs if sign.reported or sign.cause not in reported]
+def _first_event(gpu: Gpu, signs: list[Sign], time_share: float) -> _Event:
+    """A GPU's own report dates the onset better than an inference, unless it seldom reports."""
+    reports = [sign for sign in signs if sign.reported]
+    reported = np.any([sign.during for sign in reports], axis=0) if reports else None
+    kept = [sign for sign in signs if sign.reported or reported is None or reported[sign.during].mean() < 0.5]
     first = min(kept, key=lambda sign: int(np.argmax(sign.during)))
-    return _Event(int(np.argmax(first.during)), entity, first)
+    slot = int(np.argmax(first.during))
+    # It began somewhere between the last clear reading and the first that shows it.
+    slot += int(first.during[slot : slot + int(gpu.slots_per_reading(first.metric))].sum()) // 2
+    confirmed = any(sign.cause == first.cause for sign in reports)
+    text = first.text + (", and reported it only now and then" if confirmed and not first.reported else "")
+    return _Event(slot, gpu.entity, first.cause, text, confirmed, time_share)
+
+
+def _throttled_gpu(event: _Event, telemetry: Telemetry, clock_lost: float | None) -> ThrottledGpu:
+    return ThrottledGpu(
+        entity=event.entity,
+        time=datetime.fromtimestamp(telemetry.times_s[event.slot], UTC),
+        cause=event.cause,
+        reported=event.reported,
+        time_share=event.time_share,
+        clock_lost=clock_lost,
+    )
 
 
 def _stages_in(throttled: Mask, placed: StageSlots, telemetry: Telemetry) -> list[int]:
@@ -98,28 +137,9 @@ def _stages_in(throttled: Mask, placed: StageSlots, telemetry: Telemetry) -> lis
     return numbers
 
 
-def _found(
-    events: list[_Event], gpu_count: int, telemetry: Telemetry, placed: StageSlots, stages: list[int]
-) -> Throttling:
-    slot, entity, sign = min(events, key=lambda event: event.slot)
-    time = datetime.fromtimestamp(telemetry.times_s[slot], UTC)
-    load = next((stage.load for stage, slots in placed if slots.start <= slot < slots.stop), None)
-    levels = {metric: telemetry.levels(metric, [entity])[0, slot] for metric in _STATE}
-    state = ", ".join(_STATE[metric].format(value) for metric, value in levels.items() if np.isfinite(value))
-    evidence = [f"{entity} {sign.text}."]
-    if state:
-        evidence.append(f"At that moment it read {state}.")
-    if not sign.reported:
-        evidence.append("This is inferred from its readings; the GPU did not report it.")
-    where = f", at {load:.0%} load" if load else ""
-    return Throttling(
-        found=True,
-        summary=f"{_WORDS.get(sign.cause, 'Throttling of unknown cause')} was first seen on {entity} at "
-        f"{time:%H:%M:%S} UTC{where}. In all, {len(events)} of {gpu_count} GPUs throttled.",
-        time=time,
-        entity=entity,
-        cause=sign.cause,
-        load=load,
-        evidence=evidence,
-        stages=stages,
+def _summary(gpus: list[ThrottledGpu], gpu_count: int, load: float | None) -> str:
+    first, where = gpus[0], f", at {load:.0%} load" if load else ""
+    return (
+        f"{_WORDS.get(first.cause, 'Throttling of unknown cause')} was first seen on {first.entity} at "
+        f"{first.time:%H:%M:%S} UTC{where}. In all, {len(gpus)} of {gpu_count} GPUs throttled."
     )

@@ -95,4 +95,4 @@ def test_the_real_hot_card_throttles_and_its_twin_does_not(with_bits):
     throttling = table.throttling()
     assert (throttling.entity, throttling.cause) == ("rack1/node01/gpu1", "thermal")
     assert "1 of 2 GPUs" in throttling.summary
-    assert throttling.time.timestamp() - START_S == (5810 if with_bits else 5806)
+    assert throttling.time.timestamp() - START_S == 5806
