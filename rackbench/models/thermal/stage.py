@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from rackbench.models.performance.results import StageFigures
-from rackbench.models.performance.settling import SHORTEST_WINDOW_S, TOLERANCE_K
+from rackbench.models.performance.settling import SHORTEST_WINDOW_S
 from rackbench.models.result import NotEnoughEvidence
 from rackbench.models.telemetry import Floats, Telemetry
 from rackbench.models.thermal.air import AIR_ERROR_K, Air
@@ -27,6 +27,7 @@ from rackbench.models.topology import RackParts
 T = TypeVar("T")
 
 _STEADY_K_PER_MIN = 0.1
+_STEADY_CHANGE_K = 1.5  # across a shorter window; the drift that this allows goes into the interval
 _LEAST_POWER_COVERAGE = 0.5
 _GPUS_ALONE_SHARE = 0.97
 
@@ -116,7 +117,7 @@ class StageMeter:
         rate, duration_s = level.rate_per_min, self._window.duration_s
         if rate is None or duration_s < SHORTEST_WINDOW_S:
             return f"Not steady: too few readings of the {name} to judge."
-        limit = max(_STEADY_K_PER_MIN, TOLERANCE_K * 60 / duration_s)
+        limit = max(_STEADY_K_PER_MIN, _STEADY_CHANGE_K * 60 / duration_s)
         if abs(rate.value) + error_of(rate) <= limit:
             return None
         return (

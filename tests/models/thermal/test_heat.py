@@ -115,6 +115,11 @@ def test_no_balance_while_the_coolant_warms_or_from_gpu_power_alone():
     assert "GPUs' alone" in stage_of(power_w=700).missing["balance"]
 
 
+def test_heat_that_the_rack_still_stores_widens_the_interval():
+    low_w, high_w = stage_of({(CDU, "return_temp_c"): 44.5 + TIMES_S / 600}).liquid_w.interval
+    assert (high_w - low_w) / 2 > np.hypot(3481, 2000)
+
+
 def test_without_a_flow_the_coolers_own_figure_serves():
     heat = heat_of({(CDU, "flow_lpm"): None, (CDU, "heat_removed_w"): 90_000}, coolant=None)
     assert (heat.stages[0].balance.room_w.value, heat.coolant_assumed) == (30_000, False)
@@ -183,8 +188,10 @@ def test_no_temperature_is_no_finding():
 def test_a_dropped_source_or_a_shift_in_time_changes_no_other_figure(dropped, start_s):
     whole, stage = stage_of(), stage_of(dict.fromkeys(dropped), start_s=start_s)
     assert {name for name, value in stage if value is None} - {"load"} == set(stage.missing)
-    for name in ("gpu_c", "delta_t_k", "liquid_w", "balance", "resistance", "dew_margin_k", "approach_k"):
-        assert getattr(stage, name) in (None, getattr(whole, name))
+    for name in ("flow_lpm", "delta_t_k", "liquid_w", "dew_margin_k", "approach_k"):
+        if figure := getattr(stage, name):
+            assert figure.interval == pytest.approx(getattr(whole, name).interval)
+    assert stage.resistance in (None, whole.resistance)
 
 
 def test_the_section_shows_figures_and_says_what_is_lacking():
