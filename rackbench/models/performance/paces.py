@@ -66,7 +66,7 @@ def clock_paces(placed: StageSlots, telemetry: Telemetry, racks: list[RackParts]
 
 
 def _equally_loaded(telemetry: Telemetry, gpus: Sequence[str], moments: Slots, clock_mhz: Floats) -> Mask:
-    """Busy by its utilization, else by its power, else by its clock; and with no heavier work than the rest."""
+    """Busy by its utilization, else by its power, else by its clock; and with no heavier work."""
     utilization_pct = levels_at(telemetry, "utilization_pct", gpus, moments)
     power_w = levels_at(telemetry, "power_w", gpus, moments)
     busy = np.select(

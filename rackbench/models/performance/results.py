@@ -35,6 +35,8 @@ class Knee(Result):
     summary: str  # one or two sentences, with what to do next where there is no answer
     load_at_95pct: float | None = None  # lowest tested load within 95% of peak throughput
     linear_until_load: float | None = None
+    most_efficient_load: float | None = None  # the tested load with the most throughput per kW
+    best_throughput_per_kw: float | None = None
     load: float | None = None
     load_interval: Interval | None = None
     power_w: float | None = None

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from statistics import median_high
 from typing import NamedTuple
 
 import numpy as np
 
 from rackbench.core.rows import Stage
-from rackbench.models.performance.gpu_readings import Gpu, Mask, median_of, node_of
+from rackbench.models.performance.gpu_readings import Gpu, Mask, node_of
 from rackbench.models.performance.onset_context import clocks_lost, state_at, state_in_words, work_done
 from rackbench.models.performance.results import ThrottledGpu, Throttling
 from rackbench.models.performance.stage_slots import StageSlots, loaded_slots, place_stages
@@ -97,9 +98,12 @@ def _top_clocks_mhz(telemetry: Telemetry, gpus: list[str]) -> dict[str, float]:
     tops_mhz = {gpu: np.fmax.reduce(telemetry.readings("sm_clock_mhz", [gpu])[0]) for gpu in gpus}
     by_node: dict[str, list[float]] = {}
     for gpu, top_mhz in tops_mhz.items():
-        by_node.setdefault(node_of(gpu), []).append(top_mhz)
-    usual_mhz = {node: median_of(np.array(tops)) for node, tops in by_node.items()}
-    return {gpu: float(np.fmax(top_mhz, usual_mhz[node_of(gpu)])) for gpu, top_mhz in tops_mhz.items()}
+        if np.isfinite(top_mhz):
+            by_node.setdefault(node_of(gpu), []).append(top_mhz)
+    usual_mhz = {node: median_high(tops) for node, tops in by_node.items()}
+    return {
+        gpu: float(np.fmax(top_mhz, usual_mhz.get(node_of(gpu), np.nan))) for gpu, top_mhz in tops_mhz.items()
+    }
 
 
 def _first_event(gpu: Gpu, signs: list[Sign], time_share: float) -> _Event:
