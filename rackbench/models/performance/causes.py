@@ -1,67 +1,161 @@
-"""What the telemetry says about a bend in the curve: which limit binds above it and not below."""
+"""The limits that the telemetry shows binding at the highest load, and the load from which each does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rackbench.models.performance.results import StageFigures, Throttling
+from rackbench.models.performance.placing import (
+    HELD_SHARE,
+    Clue,
+    asked_w,
+    between,
+    by_draw,
+    by_heat,
+    by_waiting,
+    held_from,
+)
+from rackbench.models.performance.results import Throttling
+from rackbench.models.performance.shapes import Sweep
+from rackbench.models.performance.stage_readings import StageReadings
 from rackbench.models.result import Cause
-from rackbench.models.telemetry import Telemetry
+from rackbench.models.telemetry import Floats
 
-_CONGESTION_COUNTERS = {"pfc_pause_total": "pause frames", "tcp_retransmits_total": "TCP retransmits"}
-_CONGESTION_FACTOR = 5
+_CONGESTION_COUNTERS = {
+    "pfc_pause_total": "pause frames",
+    "link_pause_total": "pause frames",
+    "tcp_retransmits_total": "TCP retransmits",
+}
+_WAITS: dict[Cause, tuple[str, str]] = {
+    "network": ("collective_time_s", "in collectives"),
+    "storage": ("data_time_s", "waiting for data"),
+}
+_SURGE_FACTOR = 3
+_ONSET_SHARE = 0.1  # of the whole rise
 _LEAST_CONGESTION_PER_S = 1.0
-_AT_LIMIT_SHARE = 0.96
+_LEAST_IOWAIT_PCT = 2.0
+_LEAST_WAIT_SHARE = 0.01
+_LEAST_SUPPLY_SWING_K = 0.7
+_LEAST_FLOW_SWING_SHARE = 0.04
+_LOW_FLOW_SHARE = 0.85
+_AT_LIMIT_SHARE = 0.95
+_UNBOUND_SHARE = 0.7
+_LEAST_POWER_RISE = 0.05
 _BUSY_PCT = 90
 
 
 class Limit(NamedTuple):
     cause: Cause
     evidence: str
+    clue: Clue | None  # None: it binds in every stage
 
 
-def find_limit(
-    below: Sequence[StageFigures],
-    above: Sequence[StageFigures],
-    telemetry: Telemetry,
-    gpus: list[str],
-    throttling: Throttling | None,
-) -> Limit | None:
-    """None if nothing that was recorded differs. Stages come in order of load."""
-    lowest, highest = _slots(below[0], telemetry), _slots(above[-1], telemetry)
-    if throttling and throttling.cause and any(stage.number in throttling.stages for stage in above):
-        return Limit(throttling.cause, "GPUs throttled above it")
+def find_limits(readings: StageReadings, sweep: Sweep, throttling: Throttling | None) -> list[Limit]:
+    """Unused power is what any limit leaves, so it counts only where nothing else shows."""
+    named = [*_on_gpus(readings, throttling), *_waits(readings, sweep), *_surges(readings, sweep)]
+    return named or list(_unused_power(readings, throttling))
+
+
+def load_took_no_effect(readings: StageReadings, sweep: Sweep) -> bool:
+    """Whether even the lowest cap was out of reach, or power moved too little to explain throughput."""
+    draws_w, limits_w = readings.of_gpus("power_w"), readings.of_gpus("power_limit_w")
+    if not (draws_w > 0).all():
+        return False
+    if limits_w[-1] > limits_w[0] and draws_w.max() < _UNBOUND_SHARE * limits_w[0]:
+        return True
+    rise, gain = (values.max() / values[0] - 1 for values in (draws_w, sweep.throughputs))
+    return bool(rise < min(_LEAST_POWER_RISE, gain / 2))
+
+
+def _on_gpus(readings: StageReadings, throttling: Throttling | None) -> Iterator[Limit]:
+    yield from _lowered_limit(readings)
+    if not throttling or not throttling.cause:
+        return
+    throttled = np.array([stage.number in throttling.stages for stage in readings.stages])
+    if not throttled[-1]:
+        return
+    first = held_from(throttled)
+    clue = by_heat(readings, first) if throttling.cause == "thermal" else None
+    clue = clue or by_draw(readings, readings.of_gpus("power_w")) or between(readings.loads, first)
+    if throttling.cause == "thermal" and (unsteady := _unsteady_cooling(readings)):
+        yield Limit("control", f"GPUs throttled above it, while {unsteady}", clue)
+    else:
+        yield Limit(throttling.cause, "GPUs throttled above it", clue)
+
+
+def _lowered_limit(readings: StageReadings) -> Iterator[Limit]:
+    limits_w, draws_w = readings.by_gpu("power_limit_w"), readings.by_gpu("power_w")
+    known = np.isfinite(limits_w).all(axis=1)
+    if not known.any():
+        return
+    lowest = np.flatnonzero(known)[np.argmin(limits_w[known, -1] / limits_w[known, 0])]
+    limit_w, asked = limits_w[lowest], asked_w(readings, limits_w[lowest]).values
+    binding = draws_w[lowest, -1] >= _AT_LIMIT_SHARE * limit_w[-1]
+    if binding and limit_w[-1] < HELD_SHARE * asked[-1] and (clue := by_draw(readings, limit_w)):
+        yield Limit("power", f"a GPU's power limit stayed at {limit_w[-1]:,.0f} W as the load rose", clue)
+
+
+def _unsteady_cooling(readings: StageReadings) -> str | None:
+    """A cooler at capacity lets the supply rise steadily. Swings or less flow come from its controls."""
+    supply_k, flow_lpm = readings.swings("supply_temp_c")[-1], readings.highest("flow_lpm")
+    if supply_k > _LEAST_SUPPLY_SWING_K:
+        return f"the coolant supply swung by {supply_k:.1f} K (standard deviation)"
+    if flow_lpm[-1] < _LOW_FLOW_SHARE * flow_lpm[0]:
+        return f"coolant flow fell from {flow_lpm[0]:,.0f} to {flow_lpm[-1]:,.0f} L/min"
+    if (swing_lpm := readings.swings("flow_lpm")[-1]) > _LEAST_FLOW_SWING_SHARE * flow_lpm[-1]:
+        return f"coolant flow swung by {swing_lpm:,.0f} L/min (standard deviation)"
+    return None
+
+
+def _waits(readings: StageReadings, sweep: Sweep) -> Iterator[Limit]:
+    """A wait of fixed length takes a growing share of a faster step, and is no limit. A longer one is."""
+    waits_s = {cause: readings.of_job(metric) for cause, (metric, _) in _WAITS.items()}
+    steps_s = readings.of_job("step_time_s")
+    if not np.isfinite(steps_s).all():
+        steps_s = readings.of_job("compute_time_s") + np.nansum(list(waits_s.values()), axis=0)
+    for cause, wait_s in waits_s.items():
+        lost = (wait_s - wait_s.min()) / np.where(steps_s > 0, steps_s, np.nan)
+        if lost[-1] > _LEAST_WAIT_SHARE and wait_s[-1] > 1.1 * wait_s.min():
+            rise = f"from {wait_s.min():.3g} to {wait_s[-1]:.3g} s a step"
+            yield Limit(cause, f"time {_WAITS[cause][1]} rose {rise}", by_waiting(sweep, lost))
+
+
+def _surges(readings: StageReadings, sweep: Sweep) -> Iterator[Limit]:
+    def clue(levels: Floats) -> Clue | None:
+        busy_pct = readings.of_gpus("utilization_pct")
+        idling = by_waiting(sweep, 1 - busy_pct / busy_pct.max(), rough=True) if busy_pct.max() > 0 else None
+        return idling or between(readings.loads, held_from(_risen(levels)))
+
     for metric, name in _CONGESTION_COUNTERS.items():
-        before, after = (_count_per_s(telemetry, metric, slots) for slots in (lowest, highest))
-        if after > _LEAST_CONGESTION_PER_S and after > _CONGESTION_FACTOR * before:
-            return Limit("network", f"{name} rose from {before:,.0f} to {after:,.0f} a second")
-
-    def level(metric: str, slots: slice) -> float:
-        values = telemetry.readings(metric, gpus)[:, slots]
-        return float(np.nanmedian(values)) if np.isfinite(values).any() else np.nan
-
-    before, after = (level("power_w", slots) / level("power_limit_w", slots) for slots in (lowest, highest))
-    if not (after < _AT_LIMIT_SHARE * before and after < _AT_LIMIT_SHARE):
-        return None
-    unused = f"at the highest load the GPUs drew only {after:.0%} of their limit"
-    if throttling and level("utilization_pct", highest) >= _BUSY_PCT:
-        return Limit("workload", f"{unused}, while busy and unthrottled")
-    return Limit("unknown", f"{unused}, and nothing recorded shows why")
+        rates = readings.rates_per_s(metric)
+        if _surged(rates, _LEAST_CONGESTION_PER_S):
+            rise = f"from {rates[0]:,.0f} to {rates[-1]:,.0f} a second"
+            yield Limit("network", f"{name} rose {rise}", clue(rates))
+    iowait_pct = readings.highest("iowait_pct")
+    if _surged(iowait_pct, _LEAST_IOWAIT_PCT):
+        rise = f"from {iowait_pct[0]:.1f}% to {iowait_pct[-1]:.1f}%"
+        yield Limit("storage", f"a host's wait for storage rose {rise}", clue(iowait_pct))
 
 
-def _slots(stage: StageFigures, telemetry: Telemetry) -> slice:
-    if stage.measured_from is None or stage.end is None:
-        return slice(0, 0)
-    return telemetry.slots(stage.measured_from.timestamp(), stage.end.timestamp())
+def _surged(levels: Floats, least: float) -> bool:
+    return bool(levels[-1] > least and levels[-1] > _SURGE_FACTOR * levels[0])
 
 
-def _count_per_s(telemetry: Telemetry, metric: str, slots: slice) -> float:
-    """Summed over all ports; NaN if none was read twice. A counter that restarts adds nothing then."""
-    times_s, rates = telemetry.times_s[slots], []
-    ports = [each for each in telemetry.entities(metric) if "/priority" not in each]  # a port has their sum
-    for counts in telemetry.readings(metric, ports)[:, slots]:
-        taken = np.isfinite(counts)
-        if taken.sum() > 1:
-            rates.append(np.diff(counts[taken]).clip(min=0).sum() / np.ptp(times_s[taken]))
-    return float(sum(rates)) if rates else np.nan
+def _risen(levels: Floats) -> NDArray[np.bool_]:
+    risen: NDArray[np.bool_] = levels - levels[0] > _ONSET_SHARE * (levels[-1] - levels[0])
+    return risen
+
+
+def _unused_power(readings: StageReadings, throttling: Throttling | None) -> Iterator[Limit]:
+    draws_w = readings.of_gpus("power_w")
+    if not np.isfinite(draws_w).all():
+        draws_w = np.array([stage.power_w for stage in readings.stages], dtype=float)
+    if not (clue := by_draw(readings, draws_w)):
+        return
+    unused = "power stopped following the load"
+    watched = throttling and not throttling.found
+    if watched and readings.of_gpus("utilization_pct")[-1] >= _BUSY_PCT:
+        yield Limit("workload", f"{unused}, while the GPUs were busy and unthrottled", clue)
+    else:
+        yield Limit("unknown", f"{unused}, and nothing recorded shows why", clue)

@@ -1,29 +1,37 @@
 """The shape of throughput against load, and its knee if it has one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 
 from rackbench.core.rows import Stage
-from rackbench.models.performance.causes import Limit, find_limit
+from rackbench.models.performance.causes import Limit, find_limits, load_took_no_effect
 from rackbench.models.performance.results import Curve, Knee, StageFigures, Throttling
-from rackbench.models.performance.shapes import Fit, Hinge, Line, Sweep, fit_hinge, fit_line, fit_smooth
-from rackbench.models.performance.sweep import lowest_load_near_peak, sweep_of, usable
+from rackbench.models.performance.shapes import (
+    Fit,
+    Hinge,
+    Line,
+    Sweep,
+    draw_hinge,
+    fit_hinge,
+    fit_line,
+    fit_smooth,
+)
+from rackbench.models.performance.stage_readings import StageReadings
+from rackbench.models.performance.sweep import NEAR_PEAK_SHARE, lowest_load_near_peak, sweep_of, usable
 from rackbench.models.result import NotEnoughEvidence
 from rackbench.models.telemetry import Floats, Telemetry
 from rackbench.models.topology import RackParts
 
 FEWEST_LOADS = 4
 _CLEAR_GAIN = 4.0  # in chi-squared: two standard errors
-_CORROBORATED_GAIN = 1.0  # enough where telemetry shows a limit that binds above the hinge
+_CORROBORATED_GAIN = 1.0  # enough where power stops following the load there
+_NAMED_LIMIT_GAIN = -2.0  # where a limit is seen to begin, the curve need only agree
 _HINGE_PARAMETERS = 3
 _LEAST_CHANGE = 0.02
 _PROPORTIONAL_ELASTICITY = 0.85
 _LINEAR_SHARE = 0.9
-
-LimitFinder = Callable[[Sequence[StageFigures], Sequence[StageFigures]], Limit | None]
 
 
 def find_curves(
@@ -45,17 +53,22 @@ def find_curves(
             "or add `job` `throughput` samples to the table."
         )
     gpus = [gpu for rack in racks for gpu in rack.gpus]
-    limit_between = partial(find_limit, telemetry=telemetry, gpus=gpus, throttling=throttling)
-    return [
-        Curve(job=job, nodes=nodes, stages=[s.number for s in group], knee=_judge(group, limit_between))
-        for (job, nodes), group in groups.items()
-    ]
+    curves = []
+    for (job, nodes), group in groups.items():
+        kept = usable(group)
+        knee = _judge(kept, StageReadings(kept, job, telemetry, gpus), throttling)
+        curves.append(Curve(job=job, nodes=nodes, stages=[stage.number for stage in group], knee=knee))
+    return curves
 
 
-def _judge(group: list[StageFigures], limit_between: LimitFinder) -> Knee:
-    stages = usable(group)
+def _judge(stages: list[StageFigures], readings: StageReadings, throttling: Throttling | None) -> Knee:
     sweep = sweep_of(stages)
-    knee = _shape(sweep, stages, limit_between) if len(sweep.loads) >= FEWEST_LOADS else _too_few(sweep)
+    if len(sweep.loads) < FEWEST_LOADS:
+        knee = _too_few(sweep)
+    elif load_took_no_effect(readings, sweep):
+        knee = _unmoved(sweep)
+    else:
+        knee = _shape(sweep, stages, find_limits(readings, sweep, throttling))
     if len(sweep.loads) < 2:
         return knee
     near_peak = lowest_load_near_peak(stages)
@@ -63,9 +76,11 @@ def _judge(group: list[StageFigures], limit_between: LimitFinder) -> Knee:
     if unsettled := sum(stage.settled is False for stage in stages):
         summary += f" {unsettled} of {len(stages)} stages had not settled; hold them longer to confirm."
     elasticities = np.diff(np.log(sweep.throughputs)) / np.diff(np.log(sweep.loads))
-    return knee.model_copy(
-        update={"summary": summary, "load_at_95pct": near_peak, "elasticities": elasticities.tolist()}
-    )
+    figures = {"summary": summary, "load_at_95pct": near_peak, "elasticities": elasticities.tolist()}
+    if all(stage.throughput_per_kw for stage in stages):
+        best = max(stages, key=lambda stage: stage.throughput_per_kw or 0)
+        figures |= {"most_efficient_load": best.load, "best_throughput_per_kw": best.throughput_per_kw}
+    return knee.model_copy(update=figures)
 
 
 def _too_few(sweep: Sweep) -> Knee:
@@ -76,11 +91,21 @@ def _too_few(sweep: Sweep) -> Knee:
     )
 
 
-def _shape(sweep: Sweep, stages: list[StageFigures], limit_between: LimitFinder) -> Knee:
+def _unmoved(sweep: Sweep) -> Knee:
+    level = float(sweep.throughputs.mean())
+    return Knee(
+        shape="flat",
+        summary="No knee: power did not follow the load at any stage, so the load did not cause the "
+        "differences in throughput. Test lower loads, or a job that draws more.",
+        fitted=[(float(sweep.loads[end]), level) for end in (0, -1)],
+    )
+
+
+def _shape(sweep: Sweep, stages: list[StageFigures], limits: list[Limit]) -> Knee:
     line, smooth, hinge = fit_line(sweep), fit_smooth(sweep), fit_hinge(sweep)
     count = len(sweep.loads)
     # Scatter that no shape explains is noise too.
-    best_misfit = min(line.fit.misfit, smooth.misfit, hinge.fit.misfit)
+    best_misfit = min(line.fit.misfit, smooth.misfit, hinge.misfit)
     inflation = max(1.0, best_misfit / (count - _HINGE_PARAMETERS))
     change = line.elasticity * np.log(sweep.loads[-1] / sweep.loads[0])
     clear = abs(line.elasticity) > 2.5 * line.elasticity_error * np.sqrt(inflation)
@@ -90,18 +115,40 @@ def _shape(sweep: Sweep, stages: list[StageFigures], limit_between: LimitFinder)
         loss = 1 - sweep.throughputs[-1] / sweep.throughputs.max()
         summary = f"Throughput falls as load rises {tested}, and ends {loss:.0%} below its peak."
         return Knee(shape="falling", summary=f"{summary} Look for throttling, and test lower loads.")
-    weights = hinge.weights(inflation)
-    place = _quantile(hinge, weights, 0.5)
-    below = [stage for stage in stages if (stage.load or 0) < place]
-    limit = limit_between(below, stages[len(below) :])
-    gain = (min(smooth.misfit, line.fit.misfit) - hinge.fit.misfit) / inflation
-    needed = _CORROBORATED_GAIN if limit and trend else max(_CLEAR_GAIN, 2 * np.log(count))
-    if gain > needed and sweep.throughputs.max() > (1 + _LEAST_CHANGE) * sweep.throughputs[0]:
+    weights, limit = _with_telemetry(hinge, hinge.weights(sweep), limits)
+    if _bends(sweep, hinge, weights, limit, min(smooth.misfit, line.fit.misfit), inflation):
         return _knee(sweep, stages, hinge, weights, limit)
     if trend == 0:
         summary = f"No knee: {tested}, throughput does not change by more than its noise."
         return Knee(shape="flat", summary=f"{summary} Test lower loads.", fitted=line.fit.drawn)
     return _rising(sweep, line, smooth, inflation, tested)
+
+
+def _with_telemetry(hinge: Hinge, weights: Floats, limits: list[Limit]) -> tuple[Floats, Limit | None]:
+    """The limit that begins where the curve bends, and the weights of the places once it is heard."""
+    if not limits:
+        return weights, None
+    heard = [weights * limit.clue.likelihood(hinge.places) if limit.clue else weights for limit in limits]
+    best = int(np.argmax(np.sum(heard, axis=1)))
+    return heard[best] / heard[best].sum(), limits[best]
+
+
+def _bends(
+    sweep: Sweep, hinge: Hinge, weights: Floats, limit: Limit | None, smooth_misfit: float, inflation: float
+) -> bool:
+    if sweep.throughputs.max() <= (1 + _LEAST_CHANGE) * sweep.throughputs[0]:
+        return False
+    gain_at_clue = -np.inf
+    if limit and limit.clue:
+        gain_at_clue = (smooth_misfit - hinge.misfit_near(limit.clue.likelihood(hinge.places))) / inflation
+        if limit.cause not in ("workload", "unknown") and gain_at_clue > _NAMED_LIMIT_GAIN:
+            return True
+    place = _quantile(hinge, weights, 0.5)
+    loads, fitted = np.array(draw_hinge(sweep, hinge, place)).T
+    if np.interp(place, loads, fitted) < NEAR_PEAK_SHARE * fitted[-1]:
+        return False  # more power still buys work
+    gain = (smooth_misfit - hinge.misfit) / inflation
+    return bool(gain > max(_CLEAR_GAIN, 2 * np.log(len(sweep.loads))) or gain_at_clue > _CORROBORATED_GAIN)
 
 
 def _rising(sweep: Sweep, line: Line, smooth: Fit, inflation: float, tested: str) -> Knee:
@@ -140,7 +187,7 @@ def _knee(
         load_interval=(low, high),
         power_w=_power_at(load, loads, powers_w) if bracketed else None,
         cause=cause,
-        fitted=hinge.fit.drawn,
+        fitted=draw_hinge(sweep, hinge, load),
     )
 
 

@@ -14,6 +14,8 @@ _DRAWN_POINTS = 41
 # Elasticity past a hinge, and how plausible each is beforehand: most limits leave a plateau.
 _TAILS = np.array([-0.6, -0.3, -0.15, -0.07, 0.0, 0.05, 0.1, 0.2])
 _TAIL_PRIOR = np.array([0.03, 0.04, 0.05, 0.1, 0.55, 0.1, 0.08, 0.05])
+_NOISE_SCALES = np.array([0.35, 0.5, 0.7, 1.0, 1.4, 2.0, 2.8])
+_NOISE_DOUBT = 0.7  # a standard deviation of the logarithm of that scale
 _STEEPEST_TAIL_SHARE = 0.25  # of the elasticity just before the hinge
 
 
@@ -23,6 +25,7 @@ class Sweep(NamedTuple):
     loads: Floats
     throughputs: Floats
     noise: Floats
+    measured_share: float = 1.0  # of the noise; the rest is an allowance for run-to-run scatter
 
 
 class Fit(NamedTuple):
@@ -31,16 +34,23 @@ class Fit(NamedTuple):
 
 
 class Hinge(NamedTuple):
-    fit: Fit
+    misfit: float  # of the most plausible hinge
     places: Floats
     misfits: Floats  # by place, rising shape and tail
 
-    def weights(self, noise_inflation: float) -> Floats:
-        """How likely the hinge is to lie at each place."""
-        likelihood = np.exp((self.fit.misfit - self.misfits) / (2 * noise_inflation))
-        weights: Floats = (likelihood * _TAIL_PRIOR).sum(axis=(1, 2))
-        weights /= weights.sum()
-        return weights
+    def weights(self, sweep: Sweep) -> Floats:
+        """How likely the hinge is to lie at each place, over all sizes that the noise may have."""
+        scales = _NOISE_SCALES[min(1.0, sweep.measured_share) <= _NOISE_SCALES]
+        scales = scales * np.sqrt(max(1.0, self.misfit / len(sweep.loads) / scales[-1]))
+        weights = np.zeros(len(self.places))
+        for scale in scales:
+            log_prior = -0.5 * np.log(scale) ** 2 / _NOISE_DOUBT**2 - (len(sweep.loads) - 1) * np.log(scale)
+            weights += (np.exp(log_prior - self.misfits / (2 * scale**2)) * _TAIL_PRIOR).sum(axis=(1, 2))
+        return weights / float(weights.sum())
+
+    def misfit_near(self, likelihood: Floats) -> float:
+        """Chi-squared of the best hinge, with a charge for lying away from the likeliest place."""
+        return float((self.misfits.min(axis=(1, 2)) - 2 * np.log(likelihood / likelihood.max())).min())
 
 
 class Line(NamedTuple):
@@ -50,15 +60,12 @@ class Line(NamedTuple):
 
 
 def fit_line(sweep: Sweep) -> Line:
-    from statsmodels.regression.linear_model import WLS
-
-    loads, throughputs, noise = sweep
-    ones = np.ones(len(loads))
-    line = WLS(throughputs, np.column_stack([ones, loads]), weights=(noise * throughputs) ** -2).fit()
-    power_law = WLS(np.log(throughputs), np.column_stack([ones, np.log(loads)]), weights=noise**-2).fit()
-    drawn = [(float(loads[end]), float(line.fittedvalues[end])) for end in (0, -1)]
-    error = np.sqrt(power_law.normalized_cov_params[1, 1])
-    return Line(Fit(float(line.ssr), drawn), float(power_law.params[1]), float(error))
+    loads, throughputs, noise = sweep.loads, sweep.throughputs, sweep.noise
+    fitted = np.polyval(np.polyfit(loads, throughputs, 1, w=1 / (noise * throughputs)), loads)
+    misfit = (((fitted / throughputs - 1) / noise) ** 2).sum()
+    power_law, covariance = np.polyfit(np.log(loads), np.log(throughputs), 1, w=1 / noise, cov="unscaled")
+    drawn = [(float(loads[end]), float(fitted[end])) for end in (0, -1)]
+    return Line(Fit(float(misfit), drawn), float(power_law[0]), float(np.sqrt(covariance[0, 0])))
 
 
 def fit_smooth(sweep: Sweep) -> Fit:
@@ -70,15 +77,22 @@ def fit_smooth(sweep: Sweep) -> Fit:
 
 def fit_hinge(sweep: Sweep) -> Hinge:
     places = np.linspace(sweep.loads[0], sweep.loads[-1], _HINGE_PLACES + 2)[1:-1]
-    misfits, scales = np.stack([_misfits(_hinged(sweep, sweep.loads, place), sweep) for place in places], 1)
+    misfits = np.stack([_misfits(_hinged(sweep, sweep.loads, place), sweep)[0] for place in places])
     step = 1e-4
     elasticities = (_rising_shapes(sweep, places) - _rising_shapes(sweep, places * (1 - step))).T / step
     misfits[_STEEPEST_TAIL_SHARE * elasticities[..., None] < _TAILS] = np.inf
-    best = np.unravel_index(np.argmin(misfits - 2 * np.log(_TAIL_PRIOR)), misfits.shape)
-    place = places[best[0]]
+    return Hinge(float(misfits[_most_plausible(misfits)]), places, misfits)
+
+
+def draw_hinge(sweep: Sweep, hinge: Hinge, place: float) -> list[tuple[float, float]]:
+    best = _most_plausible(hinge.misfits[np.argmin(np.abs(hinge.places - place))])
+    misfit, scale = _misfits(_hinged(sweep, sweep.loads, place)[best], sweep)
     loads = np.union1d(np.linspace(sweep.loads[0], sweep.loads[-1], _DRAWN_POINTS), [place])
-    fit = _fit(misfits[best], loads, _hinged(sweep, loads, place)[best[1], best[2]] + scales[best])
-    return Hinge(fit, places, misfits)
+    return _fit(float(misfit), loads, _hinged(sweep, loads, place)[best] + scale).drawn
+
+
+def _most_plausible(misfits: Floats) -> tuple[np.intp, ...]:
+    return np.unravel_index(np.argmin(misfits - 2 * np.log(_TAIL_PRIOR)), misfits.shape)
 
 
 def _rising_shapes(sweep: Sweep, loads: Floats) -> Floats:

@@ -29,7 +29,9 @@ def sweep_of(stages: list[StageFigures]) -> Sweep:
     spare = len(stages) - len(loads)
     between_repeats = np.sqrt(((throughputs / means[group] - 1) ** 2).sum() / spare) if spare else 0.0
     within_stages = np.sqrt(np.bincount(group, errors**2)) / repeats / means
-    return Sweep(loads, means, np.maximum(within_stages, max(RUN_TO_RUN_NOISE, float(between_repeats))))
+    measured = np.maximum(within_stages, between_repeats)
+    noise = np.maximum(measured, RUN_TO_RUN_NOISE)
+    return Sweep(loads, means, noise, float(np.median(measured / noise)))
 
 
 def lowest_load_near_peak(stages: list[StageFigures]) -> float:

@@ -1,0 +1,135 @@
+"""Where between two stages a limit began to bind, by the telemetry."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rackbench.models.performance.shapes import Sweep
+from rackbench.models.performance.stage_readings import StageReadings
+from rackbench.models.telemetry import Floats
+
+HELD_SHARE = 0.975  # of what was asked for
+_LEAST_ERROR = 0.01  # of load: how closely a ramp hits its target
+_REACH_ERROR = 0.1  # of the distance over which a line is carried
+_ROUGH_REACH_ERROR = 0.3
+_STEEPEST_PLATEAU = 0.5  # of the slope that was asked for
+_LEAST_LOST_SHARE = 0.01
+_MISLEADING_SHARE = 0.03  # how often a clue is taken to be about something else
+
+
+class Clue(NamedTuple):
+    """The limit began to bind from `low` to `high` load, give or take a standard error."""
+
+    low: float
+    high: float
+    error: float
+
+    def likelihood(self, places: Floats) -> Floats:
+        """With a mean of 1 over the places, and nowhere 0, so that the curve can overrule it."""
+        outside = (places - places.clip(self.low, self.high)) / self.error
+        shape = (1 + outside**2 / 8) ** -4.5  # Student's t
+        likelihood: Floats = (1 - _MISLEADING_SHARE) * shape / shape.mean() + _MISLEADING_SHARE
+        return likelihood
+
+
+class Asked(NamedTuple):
+    values: Floats
+    reach_error: float
+
+
+def held_from(held: NDArray[np.bool_]) -> int:
+    """The first stage of the marked run that reaches the highest load."""
+    return int(np.flatnonzero(~held).max(initial=-1)) + 1
+
+
+def between(loads: Floats, first_held: int) -> Clue | None:
+    if not 0 < first_held < len(loads):
+        return None
+    return Clue(loads[first_held - 1], loads[first_held], _LEAST_ERROR)
+
+
+def asked_w(readings: StageReadings, draws_w: Floats) -> Asked:
+    """What `draws_w` would have been, had it gone on following the load."""
+    loads = readings.loads
+    limits_w = np.fmax.reduce(readings.by_gpu("power_limit_w"), axis=0, initial=np.nan)
+    for caps_w in (readings.caps_w, limits_w):
+        # The rest of the rack is a fixed draw, so caps rise at least in proportion to the load.
+        if (np.diff(caps_w) > 0).all() and caps_w[-1] / loads[-1] >= HELD_SHARE * (caps_w / loads).max():
+            return Asked(caps_w * draws_w[0] / caps_w[0], 0.0)
+    proportional = draws_w[0] / loads[0]
+    slopes = (draws_w[1:] - draws_w[0]) / (loads[1:] - loads[0])
+    followed = slopes[slopes >= max(0.9 * proportional, 0.9 * slopes.max())]
+    slope = np.median(followed) if len(followed) else proportional
+    error = _REACH_ERROR if len(followed) > 1 else _ROUGH_REACH_ERROR
+    return Asked(draws_w[0] + slope * (loads - loads[0]), error)
+
+
+def by_draw(readings: StageReadings, draws_w: Floats) -> Clue | None:
+    """The load that asks for the draw at which power levels off."""
+    if not (draws_w > 0).all():
+        return None
+    loads, (asked, reach_error) = readings.loads, asked_w(readings, draws_w)
+    first = held_from(draws_w < HELD_SHARE * asked)
+    if not 0 < first < len(loads):
+        return None
+    level = float(np.interp(draws_w[first], asked, loads))
+    if level < loads[first - 1] - 3 * _LEAST_ERROR:
+        return between(loads, first)  # the draw fell, so its level does not tell where
+    sloped = level
+    if first + 1 < len(loads):
+        slope = (draws_w[-1] - draws_w[first]) / (asked[-1] - asked[first])
+        if slope > _STEEPEST_PLATEAU:
+            return None
+        sloped = (level - slope * loads[first]) / (1 - slope)
+    place = (level + sloped) / 2
+    errors = [_REACH_ERROR * (loads[first] - place), reach_error * (place - loads[first - 1])]
+    return _near(place, (level - sloped) / 2, *errors)
+
+
+def by_heat(readings: StageReadings, first_throttled: int) -> Clue | None:
+    """The hottest GPU sets the pace of a synchronous job, so its draw and temperature place the limit."""
+    temperatures_c = readings.by_gpu("temp_c")
+    warmth_c = temperatures_c.sum(axis=1)
+    if not np.isfinite(warmth_c).any():
+        return None
+    hottest = int(np.nanargmax(warmth_c))
+    drawn = by_draw(readings, readings.by_gpu("power_w")[hottest])
+    warmed = _by_temperature(readings.loads, temperatures_c[hottest], first_throttled)
+    if not (drawn and warmed) or drawn.low < drawn.high:
+        return warmed or drawn
+    error = min(drawn.error, warmed.error)
+    return Clue(min(drawn.low, warmed.low), max(drawn.low, warmed.low), error)
+
+
+def _by_temperature(loads: Floats, temperatures_c: Floats, first_throttled: int) -> Clue | None:
+    """Where the line through the cooler stages reaches the temperature at which the GPU throttles."""
+    if first_throttled < 2:
+        return None
+    cool, last = slice(max(first_throttled - 3, 0), first_throttled), first_throttled - 1
+    slope, offset = np.polyfit(loads[cool], temperatures_c[cool], 1)
+    if slope <= 0:
+        return None
+    place = np.clip((temperatures_c[first_throttled] - offset) / slope, loads[last], loads[first_throttled])
+    return _near(place, 0.5 / slope, _REACH_ERROR * (place - loads[last]))
+
+
+def by_waiting(sweep: Sweep, lost: Floats, rough: bool = False) -> Clue | None:
+    """`lost` is the share of each stage's time that went to added waiting.
+
+    Without it throughput would have kept rising. The limit binds where that curve gives what the job got.
+    """
+    loads, throughputs, noise, _ = sweep
+    first = held_from(lost > max(_LEAST_LOST_SHARE, 0.1 * lost[-1]))
+    if not 0 < first < len(loads) or not (lost < 1).all():
+        return None
+    free = np.polyfit(np.log(loads), np.log(throughputs / (1 - lost)), 2, w=1 / noise)
+    places = np.linspace(loads[0], loads[first])
+    rise = np.maximum.accumulate(np.polyval(free, np.log(places)))
+    place = float(np.interp(rise[-1] + np.log1p(-lost[first]), rise, places))
+    place = max(place, loads[first - 1] - 2 * _LEAST_ERROR)
+    return _near(place, (_ROUGH_REACH_ERROR if rough else 2 * _REACH_ERROR) * (loads[first] - place))
+
+
+def _near(place: float, *errors: float) -> Clue:
+    return Clue(float(place), float(place), float(np.linalg.norm([_LEAST_ERROR, *errors])))
