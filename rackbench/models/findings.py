@@ -2,10 +2,12 @@
 
 from pydantic import Field
 
+from rackbench.models.behavior.results import Slowdown, Sustained
 from rackbench.models.cost.results import Cost
-from rackbench.models.facility.results import Headroom, Power, RackFindings
-from rackbench.models.performance.results import Curve, Knee, StageFigures, Throttling
+from rackbench.models.facility.results import Headroom, Power
+from rackbench.models.performance.results import Curve, Knee, Outlier, StageFigures, Throttling
 from rackbench.models.result import Result
+from rackbench.models.thermal.results import Heat
 from rackbench.models.timeline import Timeline
 
 
@@ -14,6 +16,16 @@ class StageFindings(StageFigures):
     headroom_w: float | None = None  # at the tightest place, during this stage
     throttled: bool | None = None  # None: the telemetry cannot tell
     note: str | None = None  # why it was stopped
+
+
+class RackFindings(Result):
+    name: str
+    cooling: str | None
+    nodes: int | None
+    gpus: int | None
+    power: Power | None
+    headroom: Headroom | None
+    heat: Heat | None = None
 
 
 class Recommendation(Result):
@@ -36,6 +48,9 @@ class Findings(Result):
     throttling: Throttling | None
     headroom: Headroom | None
     cost: Cost | None
+    outliers: list[Outlier] | None = None
+    sustained: Sustained | None = None
+    slowdowns: list[Slowdown] | None = None
     recommendation: Recommendation
     curves: list[Curve]
     racks: list[RackFindings]

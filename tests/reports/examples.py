@@ -4,8 +4,8 @@ import math
 from datetime import UTC, datetime, timedelta
 
 from rackbench.models.cost.results import Cost, CostInput, CostLine, Sensitivity
-from rackbench.models.facility.results import Headroom, OtherDraw, Power, RackFindings, WalkStep
-from rackbench.models.findings import Findings, Recommendation, StageFindings
+from rackbench.models.facility.results import Headroom, OtherDraw, Power, WalkStep
+from rackbench.models.findings import Findings, RackFindings, Recommendation, StageFindings
 from rackbench.models.performance.results import Curve, Knee, Throttling
 from rackbench.models.timeline import Timeline, Trace
 

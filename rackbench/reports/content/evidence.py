@@ -56,13 +56,6 @@ def curves_section(findings: Findings) -> Section:
     return Section("Throughput against load", blocks)
 
 
-def throttling_section(findings: Findings) -> Section:
-    throttling = findings.throttling
-    if not throttling or not throttling.found:
-        return Section("Throttling", [])
-    return Section("Throttling", [Paragraph(throttling.summary), Bullets(throttling.evidence)])
-
-
 def power_section(findings: Findings) -> Section:
     power = findings.power
     if power is None:

@@ -7,7 +7,10 @@ from rackbench.models.findings import Findings
 from rackbench.reports import wording
 from rackbench.reports.content import evidence
 from rackbench.reports.content.answers import key_figures
+from rackbench.reports.content.behavior import slowdowns_section, sustained_section
+from rackbench.reports.content.heat import heat_section
 from rackbench.reports.content.stages import stages_section
+from rackbench.reports.content.throttling import outliers_section, throttling_section
 from rackbench.reports.sections import Block, Bullets, Part, Section, Table
 
 Outline = Sequence[Callable[[Findings], Section]]
@@ -31,14 +34,25 @@ def _problems_section(findings: Findings) -> Section:
     return Section("Problems with the evidence", [Bullets(findings.problems)], "warning")
 
 
-BRIEF: Outline = (_reasons_section, stages_section, evidence.power_section, _problems_section)
+BRIEF: Outline = (
+    _reasons_section,
+    stages_section,
+    outliers_section,
+    slowdowns_section,
+    evidence.power_section,
+    _problems_section,
+)
 FULL: Outline = (
     _reasons_section,
     _problems_section,
     evidence.timeline_section,
     evidence.curves_section,
     stages_section,
-    evidence.throttling_section,
+    throttling_section,
+    outliers_section,
+    slowdowns_section,
+    sustained_section,
+    heat_section,
     evidence.power_section,
     evidence.headroom_section,
     evidence.cost_section,

@@ -1,0 +1,40 @@
+"""Hands what a stage measured to the cost model."""
+
+from rackbench.models.cost.hourly import System, find_cost
+from rackbench.models.cost.results import Cost
+from rackbench.models.evidence.coverage import more_nodes_than_declared
+from rackbench.models.performance.results import StageFigures
+from rackbench.models.result import NotEnoughEvidence
+from rackbench.models.study import Study
+
+
+def stage_to_price(study: Study, recommended: int | None) -> StageFigures | None:
+    """The recommended stage, else the one with the highest load."""
+    loaded = [stage for stage in study.stretches if stage.kind != "idle" and stage.power_w is not None]
+    return max(loaded, key=lambda stage: (stage.number == recommended, stage.load or 0), default=None)
+
+
+def price(study: Study, stage: StageFigures | None) -> Cost:
+    if study.recording.costs is None:
+        raise NotEnoughEvidence("No prices were given. Pass --costs; `rackbench init` writes a file to edit.")
+    return find_cost(study.recording.costs, system_at(study, stage))
+
+
+def system_at(study: Study, stage: StageFigures | None) -> System:
+    if study.power is None or stage is None or stage.power_w is None:
+        raise NotEnoughEvidence("No power was measured under load, so there is no energy bill to add.")
+    racks = study.racks
+    nodes, gpus = [rack.node_count for rack in racks], [rack.gpu_count for rack in racks]
+    if any(more_nodes_than_declared(rack, study.draw) for rack in racks):
+        nodes = gpus = [None]  # the site file and the meters disagree
+    return System(
+        busy_w=stage.power_w,
+        idle_w=study.power.idle_w,
+        peak_w=stage.power_w,
+        measured_at=study.power.measured_at,
+        racks=len(racks),
+        nodes=sum(filter(None, nodes)) if all(nodes) else None,
+        gpus=sum(filter(None, gpus)) if all(gpus) else None,
+        load=stage.load,
+        throughput=stage.throughput,
+    )
