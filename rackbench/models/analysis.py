@@ -32,6 +32,7 @@ def findings_of(study: Study) -> Findings:
     knee = curves[0].knee if curves else None
     stages = [_judged(study, *each, throttling) for each in zip(study.stages, study.stretches, strict=False)]
     headroom = attempt("headroom", lambda: study.supply.tightest(study.loaded))
+    rack_findings = [_rack(study, rack, throttling) for rack in study.listed_racks]
     on_curve = [stage for stage in stages if not curves or stage.number in curves[0].stages]
     recommendation = recommend(on_curve, knee, throttling, headroom)
     return Findings(
@@ -49,9 +50,12 @@ def findings_of(study: Study) -> Findings:
         slowdowns=attempt("slowdowns", lambda: find_slowdowns(study.stretches, telemetry, racks, total_w)),
         recommendation=recommendation,
         curves=curves,
-        racks=[_rack(study, rack, throttling) for rack in study.listed_racks],
+        racks=rack_findings,
         missing=study.missing,
-        problems=_problems(study),
+        problems=[
+            *_problems(study),
+            *(each for rack in rack_findings if rack.heat for each in rack.heat.warnings),
+        ],
         timeline=thin_for_drawing(telemetry, racks, total_w),
     )
 

@@ -28,7 +28,7 @@ class Study:
         self.listed_racks = find_racks(recording, self.telemetry)
         self.racks = [rack for rack in self.listed_racks if rack.was_read] or self.listed_racks
         self.supply = Supply(
-            recording.site, self.racks, self.telemetry, recording.fact_values("rated_current_a")
+            recording.site, self.racks, self.telemetry, recording.fact_values("rated_current_a"), starts_s
         )
         self.idle = self.during([stage for stage in self.stages if stage.kind == "idle"])
         loaded = [stage for stage in self.stages if stage.kind != "idle"]

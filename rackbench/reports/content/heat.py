@@ -28,7 +28,6 @@ def heat_section(findings: Findings) -> Section:
         prefix = f"{rack.name}: " if len(findings.racks) > 1 else ""
         blocks += [
             Paragraph(prefix + heat.summary),
-            Bullets(heat.warnings),
             _table(heat, f"{prefix}Temperatures", _temperatures),
             _table(heat, f"{prefix}Where the heat goes", _flows, _NOTE),
             _table(heat, f"{prefix}Margins", _margins, _NOTE),
