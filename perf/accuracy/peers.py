@@ -56,9 +56,9 @@ def pwlf_break(loads: tuple[float, ...], means: Floats) -> Break:
 
 
 def kneed_load(loads: tuple[float, ...], means: Floats) -> float | None:
-    """The default sensitivity, 1, misses most knees in four points, so there it is 0."""
+    """Of the sensitivities 0, 0.5 and 1, each number of stages gets the one that errs least."""
     with warnings.catch_warnings(action="ignore"):
-        knee = kneed.KneeLocator(loads, means.mean(axis=1), S=0 if len(loads) == 4 else 1).knee
+        knee = kneed.KneeLocator(loads, means.mean(axis=1), S=0.5 if len(loads) == 4 else 1).knee
     return None if knee is None else float(knee)
 
 

@@ -11,6 +11,7 @@ from perf.accuracy.racks import Floats, Rack
 Mask = NDArray[np.bool_]
 
 IDLE_S = 30
+_LEAKAGE_PER_K = 0.0012  # of a GPU's power
 IDLE_BIT, POWER_CAP_BIT, THERMAL_BIT, BRAKE_BITS = 0x1, 0x4, 0x20, 0x88
 
 
@@ -52,14 +53,17 @@ def run_ramp(rng: np.random.Generator, rack: Rack) -> Ramp:
     ceiling_w = _ceiling_w(rng, rack, set_w, fault_s)
     allowed_w = np.minimum(wanted_w, ceiling_w)
     supply_c = _supply_c(rng, rack, set_w, fault_s)
-    temp_c = _temperatures(rack, supply_c[:, None] + rack.resistance_k_per_w * allowed_w, rng.uniform(15, 60))
+    target_c = supply_c[:, None] + rack.resistance_k_per_w * allowed_w
+    temp_c = _temperatures(rack, target_c, rng.uniform(15, 60))
     hot = temp_c >= rack.gpu.throttle_c
     cool_w = (rack.gpu.throttle_c - supply_c[:, None]) / rack.resistance_k_per_w
     power_w = np.where(hot, np.minimum(allowed_w, cool_w), allowed_w)
     held = allowed_w < wanted_w
     braked = held & ("brake" in rack.kind)
-    clock = np.where(working[:, None], rack.clock(power_w), 1)
-    compute_rate = rack.compute_rate(power_w)
+    # A chip leaks less until it has warmed up, so healthy clocks sag early in each stage.
+    unleaked_w = power_w * _LEAKAGE_PER_K * (np.minimum(target_c, rack.gpu.throttle_c) - temp_c).clip(0)
+    clock = np.where(working[:, None], rack.clock(power_w + unleaked_w), 1)
+    compute_rate = rack.compute_rate(power_w + unleaked_w)
     rate = rack.fed(compute_rate)
     waiting = (1 - rate / compute_rate) * working
     reasons = np.select([braked, hot, clock < 0.9999], [BRAKE_BITS, THERMAL_BIT, POWER_CAP_BIT], 0)

@@ -164,10 +164,10 @@ def _judge_fleet(case: Case, tally: Tally) -> None:
     peer, slow = peers.z_score_nodes(case), case.slow_node
     blamed = {name.partition("/gpu")[0] for name in named} - {slow}
     for index in range(case.ramp.rack.nodes - bool(slow)):
-        tally.add(healthy=index < len(blamed), healthy_z=index < len(peer - {slow}))
+        tally.add(healthy=index < len(blamed), healthy_MAD=index < len(peer - {slow}))
     if slow:
-        tally.add(slow=slow in named, slow_z=slow in peer)
+        tally.add(slow=slow in named, slow_MAD=slow in peer)
     else:
-        tally.add(rack=bool(named), rack_z=bool(peer))
+        tally.add(rack=bool(named), rack_MAD=bool(peer))
     if blamed or (slow and slow not in named):
         tally.miss(case, f"slow node {slow}, named {sorted(named)}")

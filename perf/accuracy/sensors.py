@@ -176,7 +176,7 @@ class SampleTable:
         ends = np.arange(every_s, len(work), every_s)
         ends = ends[ramp.working[IDLE_S + ends]]  # a job prints nothing while it saves a checkpoint
         rates = np.diff(work[np.r_[0, ends]]) / np.diff(np.r_[0, ends])
-        self._put("job", "throughput", ends + IDLE_S + 1.0, rates)
+        self._put("job", "throughput", (ends + IDLE_S + 1).astype(np.float64), rates)
         self._put("job", "load", np.array([0.0, *ramp.starts_s]), np.array([0, *self.rack.loads]))
 
     def _add_counters(self) -> None:
