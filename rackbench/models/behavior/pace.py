@@ -17,6 +17,7 @@ FEWEST_SPANS = 24
 _LEAD_IN_S = 60.0  # for a new cap to reach every GPU
 _LEAD_IN_SHARE = 0.15
 _CLOCK_JITTER_S = 2.0  # logs may give whole seconds
+_LATE_FACTOR = 1.3
 _SIGMAS = 5.5
 _LEAST_DEPTH = 0.03
 
@@ -79,13 +80,11 @@ def runs_of(mask: Mask) -> list[slice]:
 def find_paces(stages: list[StageFigures], telemetry: Telemetry) -> list[Pace]:
     """One for each loaded stage in which a job reported often enough."""
     series = {
-        metric: {job: telemetry.points(job, metric) for job in telemetry.entities(metric)}
-        for metric in ("throughput", "step_time_s")
+        metric: {job: as_rates(telemetry.points(job, metric)) for job in telemetry.entities(metric)}
+        for metric, as_rates in (("throughput", Points._make), ("step_time_s", _steps_per_s))
     }
     paces = []
-    for stage in stages:
-        if stage.kind == "idle" or stage.start is None or stage.end is None:
-            continue
+    for stage in (stage for stage in stages if stage.kind != "idle"):
         for metric, jobs in series.items():
             found = [_pace(stage, job, metric, points) for job, points in jobs.items()]
             if usable := [pace for pace in found if pace]:
@@ -99,14 +98,23 @@ def find_paces(stages: list[StageFigures], telemetry: Telemetry) -> list[Pace]:
     return paces
 
 
+def _steps_per_s(steps: Points) -> Points:
+    """A step time may leave out a pause. That shows as a report which came late for it."""
+    times_s, steps_s = (each[steps.values > 0] for each in steps)
+    if len(times_s) < 2:
+        return Points(times_s, 1 / steps_s)
+    waits_s = np.diff(times_s, prepend=times_s[0])
+    due_s = np.median(waits_s[1:]) * np.maximum(1, steps_s / np.median(steps_s))
+    late = waits_s > _LATE_FACTOR * due_s
+    return Points(times_s, np.divide(due_s, waits_s, out=np.ones(len(late)), where=late) / steps_s)
+
+
 def _pace(stage: StageFigures, job: str, metric: str, points: Points) -> Pace | None:
-    assert stage.start and stage.end
+    if stage.start is None or stage.end is None:
+        return None
     start_s, end_s = stage.start.timestamp(), stage.end.timestamp()
     if stage.kind != "window":
         start_s += min(_LEAD_IN_S, _LEAD_IN_SHARE * (end_s - start_s))
-    if metric == "step_time_s":
-        timed = points.values > 0
-        points = Points(points.times_s[timed], 1 / points.values[timed])
     reported = work.progress_in(points, start_s, end_s + 1e-6)
     if reported is None:
         return None

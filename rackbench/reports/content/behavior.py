@@ -22,8 +22,9 @@ def _variance(found: Sustained) -> str:
     text = f"Between pauses, the standard deviation of throughput was {found.throughput_cv:.2%} of its mean."
     if steps := found.step_times:
         text += (
-            f" Steps took {wording.number(steps.median_s)} s at the median and {wording.number(steps.p99_s)} s "
-            f"at the 99th percentile, with a standard deviation of {steps.cv:.2%}."
+            f" Steps took {wording.number(steps.median_s)} s at the median and "
+            f"{wording.number(steps.p99_s)} s at the 99th percentile, "
+            f"with a standard deviation of {steps.cv:.2%}, pauses inside them included."
         )
     return text
 
