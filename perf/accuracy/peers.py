@@ -20,6 +20,9 @@ from perf.accuracy.sensors import START_S
 from rackbench.core.tables import as_seconds
 
 _BATCHES = 4
+# What served ruptures best on the development seeds.
+_WARM_UP_S = 90
+_CLOCK_DROP = 0.02
 
 
 class Break(NamedTuple):
@@ -47,9 +50,12 @@ def batch_means(case: Case) -> Floats:
 
 def pwlf_break(loads: tuple[float, ...], means: Floats) -> Break:
     """pwlf always breaks the line; it counts as a knee if a rising slope falls to under a quarter."""
-    fit = pwlf.PiecewiseLinFit(np.repeat(loads, _BATCHES), means.ravel(), seed=0)
-    load = fit.fit(2, popsize=15, tol=1e-3)[1]
-    before, after = fit.calc_slopes()
+    fit = pwlf.PiecewiseLinFit(loads, means.mean(axis=1), seed=0)
+    breaks = fit.fit(2)
+    load, (before, after) = breaks[1], fit.calc_slopes()
+    if len(loads) == 4:  # four means leave no residual for an interval; their batches do
+        fit = pwlf.PiecewiseLinFit(np.repeat(loads, _BATCHES), means.ravel())
+        fit.fit_with_breaks(breaks)
     with warnings.catch_warnings(action="ignore"):
         error = fit.standard_errors(method="non-linear")[-1]
     return Break(load, bool(before * (load - loads[0]) > 0.02 and after < before / 4), 1.96 * error)
@@ -63,16 +69,18 @@ def kneed_load(loads: tuple[float, ...], means: Floats) -> float | None:
 
 
 def ruptures_onset_s(case: Case) -> float | None:
-    """The first change that lowers any GPU's clock by 1%, or that raises its slowdown bits."""
+    """The first change that raises a GPU's slowdown bits, or that lowers its clock once it is warm."""
     lag_s = case.sensors.lag_s
     clocks = _working_samples(case, "sm_clock_mhz", lag_s).with_columns(pl.col("value").log())
+    clocks = clocks.filter(pl.col("second") > case.ramp.starts_s[0] + _WARM_UP_S)
     is_clear = (pl.col("value").cast(pl.Int64) & (THERMAL_BIT | BRAKE_BITS)) == 0
     bits = _working_samples(case, "clock_event_reasons", lag_s).with_columns(is_clear.cast(pl.Float64))
-    drops = [_first_drop_s(gpu) for rows in (clocks, bits) for gpu in rows.partition_by("entity")]
+    drops = [_first_drop_s(gpu, 0.5) for gpu in bits.partition_by("entity")]
+    drops += [_first_drop_s(gpu, _CLOCK_DROP) for gpu in clocks.partition_by("entity")]
     return min((each for each in drops if each is not None), default=None)
 
 
-def _first_drop_s(rows: pl.DataFrame) -> float | None:
+def _first_drop_s(rows: pl.DataFrame, least: float) -> float | None:
     values = rows["value"].to_numpy()
     if np.ptp(values) == 0:
         return None
@@ -80,7 +88,7 @@ def _first_drop_s(rows: pl.DataFrame) -> float | None:
     variance = max(np.minimum(steps**2, np.quantile(steps**2, 0.98)).mean() / 2, 1e-6)
     search = ruptures.KernelCPD("linear", min_size=3).fit(values - values.mean())
     ends = search.predict(pen=4 * variance * np.log(len(values)))[:-1]
-    drops = np.flatnonzero(np.diff([part.mean() for part in np.split(values, ends)]) < -0.01)
+    drops = np.flatnonzero(np.diff([part.mean() for part in np.split(values, ends)]) < -least)
     return float(rows["second"][int(ends[drops[0]])]) if len(drops) else None
 
 
