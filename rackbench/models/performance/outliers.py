@@ -22,6 +22,7 @@ _SIGMAS_FOR_CLOCKS = 4.5  # a clock is only a hint of speed
 _SIGMAS_FOR_NODE = 3.0
 _SIGMAS_FOR_FEW_NODES = 2.0
 _MANY_NODES = 8
+_SURE_SHARE = 2 / 3  # of the limit; a median of few, scattered readings proves little
 _IN_STEP = 0.005  # times that agree this well are those of one synchronous job
 
 
@@ -74,8 +75,9 @@ def _slow_gpus(paces: Paces, peers: Floats) -> Iterator[_Slow]:
         f"Slower than the median of {len(peers)} by more than {_LEAST_FOR_GPU:.0%} "
         f"and {sigmas:g} robust standard deviations"
     )
-    for entity, slower_by in zip(paces.entities, paces.values / median_of(peers) - 1, strict=True):
-        if slower_by > limit:
+    lags, least_lags = np.array([paces.values, paces.at_least]) / median_of(peers) - 1
+    for entity, slower_by, at_least in zip(paces.entities, lags, least_lags, strict=True):
+        if slower_by > limit and at_least > _SURE_SHARE * limit:
             yield _Slow(entity, OutlierEvidence(metric=paces.metric, rule=rule, value=slower_by, limit=limit))
 
 
@@ -93,10 +95,11 @@ def _slow_nodes(paces: Paces, nodes: dict[str, list[int]]) -> Iterator[_Slow]:
         others = np.delete(means, index)
         lags = group / median_of(others) - 1
         slower_by = float(lags.mean())
+        sure = paces.at_least[nodes[node]].mean() / median_of(others) - 1 > 0
         by_chance = inside * np.sqrt((1 + 1 / len(others)) / len(group))
         limit = max(_LEAST_FOR_NODE, _SIGMAS_FOR_NODE * by_chance, sigmas * _spread(others))
         as_a_whole = np.mean(lags > slower_by / 4) >= 0.75
-        if slower_by > limit and as_a_whole:
+        if slower_by > limit and as_a_whole and sure:
             yield _Slow(node, OutlierEvidence(metric=paces.metric, rule=rule, value=slower_by, limit=limit))
 
 

@@ -31,6 +31,7 @@ class Paces(NamedTuple):
     metric: str
     entities: list[str]
     values: Floats  # 1.04 takes 4% longer than the usual one
+    at_least: Floats  # the low end of each value's 95% interval
     of_nodes: bool
 
 
@@ -43,15 +44,23 @@ def timed_paces(placed: StageSlots, telemetry: Telemetry, racks: list[RackParts]
             if entity.partition("/")[0] != JOB and entity not in (rack.name for rack in racks):
                 by_depth.setdefault(entity.count("/"), []).append(entity)
         for depth, entities in by_depth.items():
-            times = np.array([_usual_times(telemetry, metric, entity, windows) for entity in entities])
+            usual = np.array([_usual_times(telemetry, metric, entity, windows) for entity in entities])
             of_nodes = depth < 2 and not any("gpu" in each.rpartition("/")[2].lower() for each in entities)
-            yield from _relative(metric, entities, times, 1, of_nodes)
+            yield from _relative(metric, entities, usual[..., 0], usual[..., 1], 1, of_nodes)
 
 
-def _usual_times(telemetry: Telemetry, metric: str, entity: str, windows: list[slice]) -> list[float]:
+def _usual_times(
+    telemetry: Telemetry, metric: str, entity: str, windows: list[slice]
+) -> list[tuple[float, float]]:
+    """In each window, the median time and the low end of its 95% interval, which goes by rank."""
     values = telemetry.readings(metric, [entity])[0]
-    medians = [median_of(values[slots][values[slots] > 0]) for slots in windows]
-    return [1 / median for median in medians] if metric == "throughput" else medians
+    usual = []
+    for slots in windows:
+        taken = values[slots][values[slots] > 0]
+        times = np.sort(1 / taken if metric == "throughput" else taken)
+        rank = max(int(len(times) / 2 - np.sqrt(len(times))), 0)
+        usual.append((median_of(times), times[rank] if len(times) else np.nan))
+    return usual
 
 
 def clock_paces(placed: StageSlots, telemetry: Telemetry, racks: list[RackParts]) -> Iterator[Paces]:
@@ -62,7 +71,7 @@ def clock_paces(placed: StageSlots, telemetry: Telemetry, racks: list[RackParts]
         if len(gpus := [gpu for gpu in rack.gpus if gpu in clocked]) >= _FEWEST_PEERS:
             clock_mhz = levels_at(telemetry, CLOCK, gpus, moments)
             clock_mhz[~_equally_loaded(telemetry, gpus, moments, clock_mhz)] = np.nan
-            yield from _relative(CLOCK, gpus, 1 / clock_mhz, _FEWEST_MOMENTS, False)
+            yield from _relative(CLOCK, gpus, 1 / clock_mhz, 1 / clock_mhz, _FEWEST_MOMENTS, False)
 
 
 def _equally_loaded(telemetry: Telemetry, gpus: Sequence[str], moments: Slots, clock_mhz: Floats) -> Mask:
@@ -87,11 +96,12 @@ def _working(values: Floats) -> Mask:
 
 
 def _relative(
-    metric: str, entities: list[str], times: Floats, fewest: int, of_nodes: bool
+    metric: str, entities: list[str], times: Floats, low_ends: Floats, fewest: int, of_nodes: bool
 ) -> Iterator[Paces]:
     """Each row's median ratio to the median of its column. Nothing if too few can be compared."""
-    times = times[:, np.isfinite(times).sum(axis=0) >= _FEWEST_PEERS]
-    kept = np.flatnonzero(np.isfinite(times).sum(axis=1) >= fewest)
+    compared = np.isfinite(times).sum(axis=0) >= _FEWEST_PEERS
+    kept = np.flatnonzero(np.isfinite(times[:, compared]).sum(axis=1) >= fewest)
     if len(kept) >= _FEWEST_PEERS:
-        values = column_medians((times[kept] / column_medians(times)).T)
-        yield Paces(metric, [entities[index] for index in kept], values, of_nodes)
+        usual = column_medians(times[:, compared])
+        values, at_least = (column_medians((each[kept][:, compared] / usual).T) for each in (times, low_ends))
+        yield Paces(metric, [entities[index] for index in kept], values, at_least, of_nodes)

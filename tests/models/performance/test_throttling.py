@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from rackbench.models.performance.throttling import find_throttling
 from rackbench.models.result import NotEnoughEvidence
 from tests.models.performance.tables import GPU, START_S, Table
 from tests.support import sample
@@ -96,3 +97,32 @@ def test_the_real_hot_card_throttles_and_its_twin_does_not(with_bits):
     assert (throttling.entity, throttling.cause) == ("rack1/node01/gpu1", "thermal")
     assert "1 of 2 GPUs" in throttling.summary
     assert throttling.time.timestamp() - START_S == 5806
+
+
+def test_time_at_the_power_cap_and_microseconds_of_heat_raise_no_alarm():
+    """https://github.com/NVIDIA/DCGM/issues/285: any violation time was a warning on a busy GPU."""
+    table = capped_ramp().gpu(SECONDS, power_throttle_s_total=0.9 * SECONDS)
+    assert not table.gpu(SECONDS, thermal_throttle_s_total=SECONDS // 200 * 1e-4).throttling().found
+
+
+def test_the_onset_comes_with_the_state_of_the_rack_and_the_work_done():
+    table = capped_ramp(clock_event_reasons=0x20, sm_clock_mhz=1620, power_w=620, temp_c=87)
+    table.add("rack1/cdu", "supply_temp_c", SECONDS, 30 + SECONDS / 100)
+    table.add("job", "throughput", SECONDS + 1, np.where(LATE, 9, 10))
+    throttling = find_throttling(table.stages, *table._inputs(), total_power_w=1000.0 + SECONDS)
+    state, (gpu,) = throttling.state, throttling.gpus
+    assert (state.gpu_temp_c, state.supply_temp_c, state.flow_lpm, state.total_power_w) == (
+        87,
+        34,
+        None,
+        1400,
+    )
+    assert (throttling.after_load_s, throttling.work_before, throttling.work_total) == (400, 4000, 5800)
+    assert gpu.clock_lost == pytest.approx(0.1)
+    assert gpu.time_share == pytest.approx((200 - 2 * 14) / 600)
+
+
+def test_a_slow_poll_puts_the_onset_between_two_readings():
+    times_s = np.arange(0, 600, 20)
+    table = Table().gpu(times_s, temp_c=85, clock_event_reasons=(times_s > 401) * 0x20)
+    assert table.throttling().time.timestamp() - START_S == pytest.approx(410, abs=1)
