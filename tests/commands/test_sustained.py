@@ -18,7 +18,9 @@ def step_table(path, drift=0.0):
     lines = sample(f"measured/{RUN}/result.txt").read_text().splitlines()
     events = [json.loads(line.partition(":::MLLOG")[2]) for line in lines if "train_step_timing" in line]
     times_s = np.array([event["time_ms"] / 1000 for event in events])
-    steps_s = np.array([event["value"]["train_step_timing"] for event in events])
+    steps_s = np.array(
+        [value for event in events for key, value in event["value"].items() if "step_timing" in key]
+    )
     stretch = np.linspace(1, 1 + drift, len(events))
     elapsed_s = np.cumsum(np.diff(times_s, prepend=times_s[0]) * stretch)
     return Table(times_s[0]).add("job", "step_time_s", elapsed_s, steps_s * stretch).write(path)

@@ -4,7 +4,7 @@ from rackbench.core.units import format_duration
 from rackbench.models.behavior.results import MOST_SLOWDOWNS, Checkpoints, Pauses, Slowdown, Sustained
 from rackbench.models.findings import Findings
 from rackbench.reports import wording
-from rackbench.reports.sections import Block, Bullets, Paragraph, Section, TimelineLinks
+from rackbench.reports.sections import Block, Bullets, Paragraph, Section, TimelineLinks, Tone
 
 
 def sustained_section(findings: Findings) -> Section:
@@ -14,7 +14,7 @@ def sustained_section(findings: Findings) -> Section:
     load = "" if found.load is None else f" at {wording.whole_percent(found.load)} load"
     stretch = f"The longest stretch at one setting began at {wording.utc(found.start)}{load}."
     details = [_variance(found), _checkpoints(found.checkpoints), _stalls(found.stalls)]
-    tone = "warning" if found.drift.verdict == "slower" else "plain"
+    tone: Tone = "warning" if found.drift.verdict == "slower" else "plain"
     return Section("Sustained behavior", [Paragraph(f"{found.summary} {stretch}"), Bullets(details)], tone)
 
 
