@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, model_validator
 
 from rackbench.core.settings.base import Settings
+from rackbench.core.settings.circuits import Panel
 from rackbench.core.settings.cooling import Room
 from rackbench.core.settings.racks import Rack
 from rackbench.core.settings.sources import Source, expand_sources
@@ -15,12 +16,28 @@ class Site(Settings):
     name: str = "site"
     room: Room | None = None
     racks: list[Rack] = []
+    panels: list[Panel] = []
     sources: Annotated[list[Source], BeforeValidator(expand_sources)] = []
 
     @model_validator(mode="after")
     def _nothing_twice(self) -> Self:
         names = [f"rack {rack.name}" for rack in self.racks]
+        names += [f"panel {panel.name}" for panel in self.panels]
+        names += [f"rack {rack} of panel {panel.name}" for panel in self.panels for rack in panel.racks]
         names += [f"source {source.entity} at {source.url}" for source in self.sources]
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise ValueError(f"{repeated[0]} is listed twice")
+        return self
+
+    @model_validator(mode="after")
+    def _panels_feed_what_exists(self) -> Self:
+        racks = {rack.name: rack for rack in self.racks}
+        for panel in self.panels:
+            if panel.side and not panel.racks:
+                raise ValueError(f"panel {panel.name} has a side but no racks")
+            for name in panel.racks:
+                if name not in racks:
+                    raise ValueError(f"panel {panel.name} feeds {name!r}, which is not under [[racks]]")
+                if panel.side and not racks[name].feeds_on(panel.side):
+                    raise ValueError(f"panel {panel.name} feeds side {panel.side!r}, which {name} lacks")
         return self

@@ -1,14 +1,15 @@
 """What a headroom figure could not see, and what it assumed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from rackbench.core.settings.circuits import Circuit
 from rackbench.core.settings.racks import Rack
 from rackbench.core.units import format_duration, format_power
-from rackbench.models.facility.derating import cable_limit
-from rackbench.models.facility.feed_loads import LEAST_COVERAGE, Basis, Loading
+from rackbench.models.facility.derating import breaker_behind_a, cable_limit, continuous_limit_a
+from rackbench.models.facility.feed_loads import LEAST_COVERAGE, Basis, Inlet, Loading
 from rackbench.models.facility.power import Mask, has_linked_units, other_draws
 from rackbench.models.telemetry import Telemetry
 from rackbench.models.topology import RackParts
@@ -37,18 +38,22 @@ def evidence_caveats(
             load.inlet.entity for load in loading.loads if load.basis == basis and load.inlet.listed
         ]:
             yield Caveat(note.format(", ".join(names)), hides_load=True)
-    if loading.interval_s >= _AVERAGED_FROM_S:
-        interval = format_duration(loading.interval_s)
-        yield Caveat(f"Readings are {interval} apart, which hides higher draw between them.", hides_load=True)
+    yield from interval_caveats(loading.timing.interval_s)
     for load in loading.loads:
         entity = load.inlet.entity
         if load.basis != "share of the rack" and not load.power_measured:
             yield Caveat(f"{entity} gave no power; its watts are amps × nominal volts × power factor.")
         if has_linked_units(entity, telemetry):
             yield Caveat(f"The linked PDUs of {entity} are added up, as if one breaker fed them all.")
-        if any(each.startswith(f"{entity}/") and "/bank" in each for each in telemetry.entities("current_a")):
-            yield Caveat(f"The bank breakers inside {entity} are not judged; one may be full sooner.")
+        if load.is_dead and load.basis != "share of the rack":
+            yield Caveat(f"{entity} read zero throughout and is taken to carry nothing.", hides_load=True)
         yield from _voltage_caveat(entity, load.inlet.feed.voltage_v, telemetry, during)
+
+
+def interval_caveats(interval_s: float) -> Iterator[Caveat]:
+    if interval_s >= _AVERAGED_FROM_S:
+        interval = format_duration(interval_s)
+        yield Caveat(f"Readings are {interval} apart, which hides higher draw between them.", hides_load=True)
 
 
 def coverage_caveats(coverage: float) -> Iterator[Caveat]:
@@ -58,7 +63,9 @@ def coverage_caveats(coverage: float) -> Iterator[Caveat]:
 
 def site_caveats(settings: Rack, loading: Loading) -> Iterator[Caveat]:
     sides = len(settings.sides)
-    if not all(load.inlet.listed for load in loading.loads):
+    if not settings.feeds:
+        yield Caveat(f"No feed of {settings.name} is rated, so no breaker is judged.", hides_load=True)
+    elif not all(load.inlet.listed for load in loading.loads):
         yield Caveat(
             f"The site file declares {settings.redundancy} but lists one side, which carries the whole "
             "rack here. The other side is taken to be no weaker; list it to have it judged.",
@@ -73,7 +80,31 @@ def site_caveats(settings: Rack, loading: Loading) -> Iterator[Caveat]:
             f"2N over {sides} sides: any {(sides + 1) // 2} may fail. "
             "Give feeds that fail together the same `side`."
         )
-    for feed in settings.feeds:
+    yield from cable_caveats(settings.feeds)
+
+
+def rating_caveats(inlets: Iterable[Inlet], ratings: Mapping[str, float]) -> Iterator[Caveat]:
+    """The site file decides, since a device cannot know the breaker that feeds it."""
+    for inlet in inlets:
+        feed, rated_a = inlet.feed, ratings.get(inlet.entity, 0)
+        if not (inlet.listed and rated_a > 0):
+            continue
+        breaker_a = breaker_behind_a(rated_a, feed.standard)
+        if rated_a < (limit_a := continuous_limit_a(feed)) - 1e-6:
+            yield Caveat(
+                f"{inlet.entity} is rated for {rated_a:g} A, but the site file allows {limit_a:.1f} A. "
+                "Check breaker_a, or give pdu_nameplate_a.",
+                hides_load=True,
+            )
+        elif feed.standard == "NEC" and feed.breaker_a == rated_a < breaker_a:
+            yield Caveat(
+                f"breaker_a of {feed.name} equals the device's {rated_a:g} A, which looks like 80% of a "
+                f"{breaker_a:g} A breaker. If so, it is derated twice: give the breaker's own size."
+            )
+
+
+def cable_caveats(feeds: Iterable[Circuit]) -> Iterator[Caveat]:
+    for feed in feeds:
         if feed.cable and (cable_a := cable_limit(feed.cable).current_a) < feed.breaker_a:
             yield Caveat(
                 f"The cable of {feed.name} is good for {cable_a:.1f} A, less than its {feed.breaker_a:g} A "

@@ -1,11 +1,14 @@
-"""How many amps a feed may carry for hours."""
+"""How many amps a circuit may carry for hours."""
 
 import math
 from typing import NamedTuple
 
-from rackbench.core.settings.racks import Cable, Feed
+from rackbench.core.settings.circuits import Cable, Circuit
+from rackbench.core.settings.racks import Feed
 
+WARM_BREAKER = "warm breaker"
 _CONTINUOUS_SHARE = {"NEC": 0.8, "NEC-100%": 1.0, "IEC": 1.0}
+_NEC_SIZES_A = (10, 15, 20, 25, 30, 35, 40, 45, 50, 60, 70, 80, 90, 100, 110, 125, 150, 175, 200)
 _TABLE_AMBIENT_C = 30
 _BUNDLING_UP_TO = {3: 1.0, 6: 0.8, 9: 0.7, 20: 0.5, 30: 0.45, 40: 0.4, math.inf: 0.35}
 
@@ -16,11 +19,14 @@ class Limit(NamedTuple):
     rule: str
 
 
-def limits_of(feed: Feed) -> list[Limit]:
+def limits_of(feed: Circuit) -> list[Limit]:
     """Each stands alone and the lowest binds. Multiplying them would derate twice."""
     share = _CONTINUOUS_SHARE[feed.standard]
     limits = [Limit("breaker", share * feed.breaker_a, f"{share:.0%} of {feed.breaker_a:g} A")]
-    if feed.pdu_nameplate_a:
+    if (heat := heat_factor(feed)) < 1:
+        factors = f"{feed.ambient_derating:g} for ambient × {feed.neighbor_derating:g} for neighbors"
+        limits.append(Limit(WARM_BREAKER, heat * feed.breaker_a, f"{feed.breaker_a:g} A × {factors}"))
+    if isinstance(feed, Feed) and feed.pdu_nameplate_a:
         limits.append(Limit("PDU", feed.pdu_nameplate_a, f"nameplate of {feed.pdu_nameplate_a:g} A"))
     if feed.cable:
         limits.append(cable_limit(feed.cable))
@@ -29,20 +35,30 @@ def limits_of(feed: Feed) -> list[Limit]:
     return limits
 
 
-def binding_limit(feed: Feed) -> Limit:
+def heat_factor(feed: Circuit) -> float:
+    return feed.ambient_derating * feed.neighbor_derating
+
+
+def breaker_behind_a(rated_a: float, standard: str) -> float:
+    """North American devices report either their breaker or 80% of it, such as 16 A for 20 A."""
+    derated = standard != "IEC" and rated_a not in _NEC_SIZES_A and round(rated_a / 0.8, 1) in _NEC_SIZES_A
+    return round(rated_a / 0.8) if derated else rated_a
+
+
+def binding_limit(feed: Circuit) -> Limit:
     return min(limits_of(feed), key=lambda limit: limit.current_a)
 
 
-def continuous_limit_a(feed: Feed) -> float:
+def continuous_limit_a(feed: Circuit) -> float:
     """What each phase can safely carry. The reserve is a margin for planning, and is still in it."""
     return binding_limit(feed).current_a
 
 
-def usable_a(feed: Feed) -> float:
+def usable_a(feed: Circuit) -> float:
     return continuous_limit_a(feed) * (1 - feed.reserve)
 
 
-def va_per_a(feed: Feed) -> float:
+def va_per_a(feed: Circuit) -> float:
     """The feed's apparent power when every phase carries one amp."""
     return feed.voltage_v * math.sqrt(feed.phases)
 
@@ -57,5 +73,5 @@ def cable_limit(cable: Cable) -> Limit:
     return Limit("cable", cable.ampacity_a * ambient * bundling, rule)
 
 
-def usable_va(feed: Feed) -> float:
+def usable_va(feed: Circuit) -> float:
     return usable_a(feed) * va_per_a(feed)

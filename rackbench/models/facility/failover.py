@@ -1,4 +1,4 @@
-"""Which phase is the fullest after the worst loss that the rack is meant to survive."""
+"""Where the load goes after each loss that the rack is meant to survive."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -6,58 +6,52 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackbench.models.facility.derating import usable_a, usable_va, va_per_a
+from rackbench.models.facility.derating import usable_va
 from rackbench.models.facility.feed_loads import FeedLoad, Inlet
 from rackbench.models.telemetry import Floats
 
 _STANDBY_SHARE = 0.02  # of the rack's load; a side with less shows nothing of how it is wired
 
 
-class Strain(NamedTuple):
+class Takeover(NamedTuple):
+    """One feed after one loss."""
+
     load: FeedLoad
-    phase: int
-    lost: list[Inlet]
-    steady_a: float
+    lost: list[FeedLoad]
+    share: float  # of what the lost feeds carried
 
     @property
-    def share_used(self) -> float:
-        return self.steady_a / usable_a(self.load.inlet.feed)
+    def moved_va(self) -> Floats:
+        none_va = np.zeros_like(self.load.phase_va)
+        return self.share * sum((on_phases(each.phase_va, len(none_va)) for each in self.lost), none_va)
 
     @property
     def lost_names(self) -> str:
-        return ", ".join(inlet.feed.name for inlet in self.lost if inlet.listed) or "the other side"
+        names = ", ".join(each.inlet.feed.name for each in self.lost if each.inlet.listed)
+        return names or ("the other side" if self.lost else "")
 
 
-def worst_strain(loads: list[FeedLoad], redundancy: str | None, window: int) -> Strain:
-    strains = (strain for lost in _losses(loads, redundancy) for strain in _strains(loads, lost, window))
-    return max(strains, key=lambda strain: round(strain.share_used, 9))  # of equals, the first
-
-
-def moving_rms(values: Floats, window: int) -> Floats:
-    """Along the last axis. Heating follows the square of the current, so a mean would understate it."""
-    sums = np.cumsum(np.insert(values**2, 0, 0, axis=-1), axis=-1)
-    rms: Floats = np.sqrt((sums[..., window:] - sums[..., :-window]) / window)
-    return rms
-
-
-def _losses(loads: list[FeedLoad], redundancy: str | None) -> list[tuple[int, ...]]:
-    sides = sorted({load.inlet.side for load in loads}, reverse=True)
-    if unrated := {load.inlet.side for load in loads if not load.inlet.listed}:
-        return [tuple(unrated)]
-    if redundancy == "N" or len(sides) == 1:
-        return [()]
-    return list(combinations(sides, (len(sides) + 1) // 2 if redundancy == "2N" else 1))
-
-
-def _strains(loads: list[FeedLoad], lost_sides: tuple[int, ...], window: int) -> Iterator[Strain]:
-    lost = [load for load in loads if load.inlet.side in lost_sides]
-    left = [load for load in loads if load.inlet.side not in lost_sides]
+def takeovers(loads: list[FeedLoad], redundancy: str | None) -> Iterator[list[Takeover]]:
+    """For each loss, the feeds that are left."""
     rack_va = sum(load.phase_va.sum() for load in loads)
-    for load, share in zip(left, _takeover_shares(left, rack_va), strict=True):
-        feed = load.inlet.feed
-        phase_va = load.phase_va + share * sum(_on_phases(each.phase_va, feed.phases) for each in lost)
-        steady_a = moving_rms(phase_va, window).max(axis=1) * feed.phases / va_per_a(feed)
-        yield Strain(load, int(steady_a.argmax()), [each.inlet for each in lost], float(steady_a.max()))
+    for lost_sides in _losses([load.inlet for load in loads], redundancy):
+        lost = [load for load in loads if load.inlet.side in lost_sides]
+        left = [load for load in loads if load.inlet.side not in lost_sides]
+        shares = _takeover_shares(left, rack_va)
+        yield [Takeover(load, lost, share) for load, share in zip(left, shares, strict=True)]
+
+
+def sides_lost(sides: int, redundancy: str | None) -> int:
+    if redundancy == "N" or sides == 1:
+        return 0
+    return (sides + 1) // 2 if redundancy == "2N" else 1
+
+
+def _losses(inlets: list[Inlet], redundancy: str | None) -> list[tuple[int, ...]]:
+    sides = sorted({inlet.side for inlet in inlets}, reverse=True)
+    if unrated := {inlet.side for inlet in inlets if not inlet.listed}:
+        return [tuple(unrated)]
+    return list(combinations(sides, sides_lost(len(sides), redundancy))) if sides else []
 
 
 def _takeover_shares(left: list[FeedLoad], rack_va: float) -> Floats:
@@ -70,6 +64,6 @@ def _takeover_shares(left: list[FeedLoad], rack_va: float) -> Floats:
     return shares
 
 
-def _on_phases(phase_va: Floats, phases: int) -> Floats:
+def on_phases(phase_va: Floats, phases: int) -> Floats:
     moved: Floats = phase_va if len(phase_va) == phases else phase_va.sum(axis=0) / phases
     return moved

@@ -1,15 +1,19 @@
 """What each feed of a rack carried, phase by phase: measured where it can be, else worked out."""
 
+import contextlib
 import re
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from rackbench.core.settings.circuits import Circuit
 from rackbench.core.settings.racks import Feed, Rack
+from rackbench.models.facility.bank_readings import banks_of, lines_from_banks
 from rackbench.models.facility.derating import usable_va, va_per_a
-from rackbench.models.facility.power import Draw, Mask, draw_of, has_linked_units, inlets_of
+from rackbench.models.facility.power import Draw, has_linked_units, inlets_of
 from rackbench.models.facility.results import Level
+from rackbench.models.facility.window import Slots, Timing, Window
 from rackbench.models.result import NotEnoughEvidence
 from rackbench.models.telemetry import Floats, Telemetry
 from rackbench.models.topology import RackParts
@@ -20,11 +24,12 @@ LEAST_COVERAGE = 0.95  # of the time; with less, the highest load may have gone 
 
 # Watts cannot exceed volt-amps; the allowance is for a voltage above nominal and for coarse readings.
 _LEAST_VA_PER_W = 0.8
+_LEAST_LOAD_A = 0.5
 
 
 class Inlet(NamedTuple):
     entity: str
-    feed: Feed
+    feed: Circuit
     side: int
     listed: bool = True  # else it stands for a side that the site file promises but does not rate
 
@@ -37,20 +42,20 @@ class FeedLoad:
     power_w: Floats
     power_measured: bool = False
 
+    @property
+    def is_dead(self) -> bool:
+        return not ((self.power_w > 0).any() or (self.phase_va > 0).any())
+
 
 @dataclass(frozen=True)
 class Loading:
     """The rack's feeds over the same slots, in all of which the whole draw is known."""
 
     loads: list[FeedLoad]
+    power_w: Floats
     measured_at: Level
-    read: Mask  # which slots of the telemetry's axis those are
-    interval_s: float  # of the slowest meter
-
-    @property
-    def power_w(self) -> Floats:
-        total_w: Floats = np.sum([load.power_w for load in self.loads], axis=0)
-        return total_w
+    slots: Slots  # which slots of the telemetry's axis those are
+    timing: Timing
 
     @property
     def apparent_va(self) -> Floats:
@@ -58,12 +63,16 @@ class Loading:
         return total_va
 
 
-def rated_inlets(rack: RackParts, settings: Rack, telemetry: Telemetry) -> list[Inlet]:
-    inlets = [
+def listed_inlets(settings: Rack) -> list[Inlet]:
+    return [
         Inlet(settings.feed_entity(feed), feed, number)
         for number, side in enumerate(settings.sides)
         for feed in side
     ]
+
+
+def rated_inlets(rack: RackParts, settings: Rack, telemetry: Telemetry) -> list[Inlet]:
+    inlets = listed_inlets(settings)
     unlisted = sorted(set(inlets_of(rack)) - {inlet.entity for inlet in inlets})
     if settings.lacks_a_side and (unlisted or not has_linked_units(inlets[0].entity, telemetry)):
         twins = unlisted or [f"{rack.name}/(other side)"]
@@ -76,67 +85,84 @@ def rated_inlets(rack: RackParts, settings: Rack, telemetry: Telemetry) -> list[
     return inlets
 
 
-def load_from_feeds(rack: RackParts, inlets: list[Inlet], telemetry: Telemetry, during: Mask) -> Loading:
+def load_from_feeds(rack: RackParts, inlets: list[Inlet], window: Window) -> Loading:
     """Feeds that were never read share what the nodes drew beyond those that were."""
-    loads = [load for inlet in inlets if (load := _read_feed(inlet, telemetry, during))]
+    loads = [load for inlet in inlets if (load := read_feed(inlet, window))]
+    live = [load for load in loads if not load.is_dead]
+    if live and len(live) < len(loads):  # on standby, or a PDU that reports 0 for what it does not measure
+        with contextlib.suppress(NotEnoughEvidence):
+            if len((completed := _with_unread(rack, inlets, live, window)).slots):
+                return completed
+    return _with_unread(rack, inlets, loads, window)
+
+
+def load_from_nodes(rack: RackParts, inlets: list[Inlet], window: Window) -> Loading:
+    return _with_unread(rack, inlets, [], window)
+
+
+def load_without_feeds(rack: RackParts, window: Window) -> Loading:
+    draw = _whole_draw(rack, window, ("feeds", "nodes", "gpus"))
+    read = np.isfinite(draw.total_w)
+    timing = window.timing([(draw.members[0], "power_w")])
+    return Loading([], draw.total_w[read], draw.measured_at, window.slots[read], timing)
+
+
+def _with_unread(rack: RackParts, inlets: list[Inlet], loads: list[FeedLoad], window: Window) -> Loading:
     unread = [inlet for inlet in inlets if inlet.entity not in {load.inlet.entity for load in loads}]
     level: Level = "feeds"
-    meters = [(load.inlet.entity, "power_w") for load in loads if load.basis == "feed power"]
-    meters += [
-        (line, "current_a")
-        for load in loads
-        if load.basis != "feed power"
-        for line in _lines(load.inlet.entity, telemetry)[:1] or [load.inlet.entity]
-    ]
+    meters = [meter_of(load, window) for load in loads]
     if unread:
-        draw = _draw_behind_feeds(rack, unread[0], telemetry)
+        draw = _draw_behind_feeds(rack, unread[0], window)
         rest_w = np.maximum(draw.total_w - np.sum([load.power_w for load in loads], axis=0), 0)
-        loads += _share_out(rest_w, unread, evenly=_is_redundant(rack))
+        loads = loads + share_out(rest_w, unread, rack.settings)
         level, meters = draw.measured_at, [*meters, (draw.members[0], "power_w")]
-    return _where_known(loads, level, meters, telemetry, during)
+    return where_known(loads, level, window.slots, window.timing(meters))
 
 
-def load_from_nodes(rack: RackParts, inlets: list[Inlet], telemetry: Telemetry, during: Mask) -> Loading:
-    draw = _draw_behind_feeds(rack, inlets[0], telemetry)
-    loads = _share_out(draw.total_w, inlets, evenly=_is_redundant(rack))
-    return _where_known(loads, draw.measured_at, [(draw.members[0], "power_w")], telemetry, during)
+def meter_of(load: FeedLoad, window: Window) -> tuple[str, str]:
+    entity = load.inlet.entity
+    if load.basis == "feed power":
+        return entity, "power_w"
+    return next(iter(_lines(entity, window) + banks_of(entity, window)), entity), "current_a"
 
 
-def _is_redundant(rack: RackParts) -> bool:
-    return rack.settings is not None and rack.settings.redundancy != "N"
+def where_known(loads: list[FeedLoad], level: Level, slots: Slots, timing: Timing) -> Loading:
+    read = np.all([np.isfinite(load.phase_va.sum(axis=0) + load.power_w) for load in loads], axis=0)
+    if not read.all():
+        loads = [
+            replace(load, phase_va=load.phase_va.compress(read, axis=1), power_w=load.power_w[read])
+            for load in loads
+        ]
+    return Loading(loads, np.sum([load.power_w for load in loads], axis=0), level, slots[read], timing)
 
 
-def _where_known(
-    loads: list[FeedLoad], level: Level, meters: list[tuple[str, str]], telemetry: Telemetry, during: Mask
-) -> Loading:
-    read = during & np.all([np.isfinite(load.phase_va.sum(axis=0) + load.power_w) for load in loads], axis=0)
-    loads = [replace(load, phase_va=load.phase_va[:, read], power_w=load.power_w[read]) for load in loads]
-    return Loading(loads, level, read, max(telemetry.interval_s(*meter) or 0 for meter in meters))
-
-
-def _read_feed(inlet: Inlet, telemetry: Telemetry, during: Mask) -> FeedLoad | None:
+def read_feed(inlet: Inlet, window: Window) -> FeedLoad | None:
     """Currents where there are any, and the feed's power wherever they are missing."""
     feed = inlet.feed
     power_w, apparent_va, current_a = (
-        telemetry.levels(metric, [inlet.entity])[0]
-        for metric in ("power_w", "apparent_power_va", "current_a")
+        window.level(metric, inlet.entity) for metric in ("power_w", "apparent_power_va", "current_a")
     )
-    power_measured = bool(np.isfinite(power_w[during]).any())
+    phase_a = _phase_currents(inlet, window)
+    if (np.fmax(np.fmax.reduce(phase_a), current_a) >= _LEAST_LOAD_A).any() and not (power_w > 0).any():
+        power_w = np.full_like(power_w, np.nan)  # 0 W while current flows
+    power_measured = bool(np.isfinite(power_w).any())
     basis: Basis = "phase currents"
-    phase_a = _phase_currents(inlet, telemetry)
-    if not np.isfinite(phase_a.sum(axis=0)[during]).any() and (feed.phases == 1 or not power_measured):
+    if not np.isfinite(phase_a.sum(axis=0)).any() and (feed.phases == 1 or not power_measured):
         phase_a = np.where(np.isnan(current_a), np.nan, np.fmax(phase_a, current_a))
         basis = "phase currents" if feed.phases == 1 else "feed current"
-    phase_va = phase_a * va_per_a(feed) / feed.phases
+    phase_va = phase_a * (va_per_a(feed) / feed.phases)
     from_amps_va = phase_va.sum(axis=0)
     if power_measured:
-        trusted = np.isfinite(from_amps_va) & _can_carry(from_amps_va[during], power_w[during])
-        if trusted[during].sum() < LEAST_COVERAGE * np.isfinite(power_w[during]).sum():
+        trusted = np.isfinite(from_amps_va) & _can_carry(from_amps_va, power_w)
+        if trusted.sum() < LEAST_COVERAGE * np.isfinite(power_w).sum():
             basis = "feed power"
-        total_va = np.where(np.isnan(apparent_va), power_w / feed.power_factor, np.fmax(apparent_va, power_w))
-        estimate_va = np.where(np.isnan(power_w), np.nan, np.fmax(_balanced(total_va, feed), phase_va))
-        phase_va = np.where(trusted, phase_va, estimate_va)
-    elif not np.isfinite(from_amps_va[during]).any():
+        if not trusted.all():
+            total_va = np.where(
+                np.isnan(apparent_va), power_w / feed.power_factor, np.fmax(apparent_va, power_w)
+            )
+            estimate_va = np.where(np.isnan(power_w), np.nan, np.fmax(balanced(total_va, feed), phase_va))
+            phase_va = np.where(trusted, phase_va, estimate_va)
+    elif not np.isfinite(from_amps_va).any():
         return None
     power_w = np.where(np.isnan(power_w), from_amps_va * feed.power_factor, power_w)
     return FeedLoad(inlet, basis, phase_va, power_w, power_measured)
@@ -148,39 +174,43 @@ def _can_carry(apparent_va: Floats, power_w: Floats) -> bool:
     return bool(both.any() and apparent_va[both].sum() >= _LEAST_VA_PER_W * power_w[both].sum())
 
 
-def _lines(entity: str, telemetry: Telemetry) -> list[str]:
-    line = re.compile(rf"{re.escape(entity)}(/unit\d+)?(/inlet\d+)?/L[123]")
-    return [each for each in telemetry.entities("current_a") if line.fullmatch(each)]
+def _lines(entity: str, window: Window) -> list[str]:
+    line = re.compile(r"(/unit\d+)?(/inlet\d+)?/L[123]")
+    return [each for each in window.currents_under(entity) if line.fullmatch(each, len(entity))]
 
 
-def _phase_currents(inlet: Inlet, telemetry: Telemetry) -> Floats:
+def _phase_currents(inlet: Inlet, window: Window) -> Floats:
     """Linked units add up, since the site file gives them one breaker."""
-    lines = _lines(inlet.entity, telemetry)
-    phase_a = np.full((3, len(telemetry.times_s)), np.nan)
+    feed, lines = inlet.feed, _lines(inlet.entity, window)
+    is_delta = isinstance(feed, Feed) and feed.phases == 3 and feed.banks.wiring == "line-to-line"
+    if is_delta and not lines and (from_banks_a := lines_from_banks(inlet.entity, window)) is not None:
+        return from_banks_a
+    phase_a = np.full((3, len(window.slots)), np.nan)
     for row, name in enumerate(("L1", "L2", "L3")):
         if own := [line for line in lines if line.endswith(name)]:
-            phase_a[row] = telemetry.levels("current_a", own).sum(axis=0)
-    if inlet.feed.phases == 1:
+            phase_a[row] = sum(window.level("current_a", line) for line in own)
+    if feed.phases == 1:
         phase_a = np.fmax.reduce(phase_a, axis=0, keepdims=True)
     return phase_a
 
 
-def _balanced(total_va: Floats, feed: Feed) -> Floats:
+def balanced(total_va: Floats, feed: Circuit) -> Floats:
     return np.tile(total_va / feed.phases, (feed.phases, 1))
 
 
-def _share_out(power_w: Floats, inlets: list[Inlet], evenly: bool) -> list[FeedLoad]:
+def share_out(power_w: Floats, inlets: list[Inlet], settings: Rack | None) -> list[FeedLoad]:
     """Redundant supplies load their sides evenly whatever the breakers are. Else load follows rating."""
     ratings = np.array([usable_va(inlet.feed) * inlet.feed.power_factor for inlet in inlets])
     sides = np.array([inlet.side for inlet in inlets])
+    evenly = settings is not None and settings.redundancy != "N"
     weights = ratings / np.bincount(sides, ratings)[sides] if evenly else ratings
     return [
-        FeedLoad(inlet, "share of the rack", _balanced(own_w / inlet.feed.power_factor, inlet.feed), own_w)
+        FeedLoad(inlet, "share of the rack", balanced(own_w / inlet.feed.power_factor, inlet.feed), own_w)
         for inlet, own_w in zip(inlets, np.outer(weights / weights.sum(), power_w), strict=True)
     ]
 
 
-def _draw_behind_feeds(rack: RackParts, unread: Inlet, telemetry: Telemetry) -> Draw:
+def _draw_behind_feeds(rack: RackParts, unread: Inlet, window: Window) -> Draw:
     lacking = f"Nothing was read from {unread.entity}."
     if not unread.listed:
         lacking = (
@@ -188,10 +218,14 @@ def _draw_behind_feeds(rack: RackParts, unread: Inlet, telemetry: Telemetry) -> 
             'add it to the site file, or set redundancy = "N" if there is none.'
         )
     try:
-        draw = draw_of([rack], telemetry, ("nodes", "gpus"))
+        return _whole_draw(rack, window, ("nodes", "gpus"))
     except NotEnoughEvidence as reason:
         raise NotEnoughEvidence(f"{lacking} {reason}") from None
-    if draw.measured_at == "nodes":
+
+
+def _whole_draw(rack: RackParts, window: Window, levels: tuple[Level, ...]) -> Draw:
+    draw = window.draw(rack, levels)
+    if draw.measured_at != "gpus":
         return draw
     if not (rack.settings and rack.settings.non_gpu_power_w):
         raise NotEnoughEvidence(

@@ -1,85 +1,98 @@
-"""How much more a rack may draw: judged in amps on the worst phase after the loss of a side."""
+"""Puts the judgments of racks and panels into one finding, that of the tightest place."""
 
-import contextlib
 import math
+from collections.abc import Iterator
 
-from rackbench.core.settings.racks import Rack
+import numpy as np
+
 from rackbench.core.units import format_power
-from rackbench.models.facility.caveats import Caveat, coverage_caveats, evidence_caveats, site_caveats
-from rackbench.models.facility.derating import binding_limit, usable_a
-from rackbench.models.facility.failover import Strain, moving_rms, worst_strain
-from rackbench.models.facility.feed_loads import Loading, load_from_feeds, load_from_nodes, rated_inlets
-from rackbench.models.facility.power import Mask
-from rackbench.models.facility.results import Headroom, Level
-from rackbench.models.facility.walk import walk_down
-from rackbench.models.result import NotEnoughEvidence
+from rackbench.models.facility.caveats import Caveat
+from rackbench.models.facility.derating import va_per_a
+from rackbench.models.facility.excursions import find_excursions, startup_peak
+from rackbench.models.facility.gauges import Gauge, Judgment, fullness
+from rackbench.models.facility.results import Headroom, Level, Place
+from rackbench.models.facility.walk import as_walk
 from rackbench.models.statistics import mean_interval
-from rackbench.models.telemetry import Floats, Telemetry
-from rackbench.models.topology import RackParts
+from rackbench.models.telemetry import Floats
 
-SUSTAINED_S = 60
 _METER_TOLERANCE: dict[Level, float] = {"feeds": 0.02, "nodes": 0.05, "gpus": 0.10}
 
 
-def find_headroom(rack: RackParts, telemetry: Telemetry, during: Mask) -> Headroom:
-    if not (settings := rack.settings) or not settings.feeds:
-        raise NotEnoughEvidence(
-            f"No feed of {rack.name} is rated. Give a site file (--site) with its [[racks.feeds]]."
-        )
-    inlets = rated_inlets(rack, settings, telemetry)
-    loadings = [load_from_feeds(rack, inlets, telemetry, during)]
-    # A PDU that fell silent at the highest load must not make the rack look lighter.
-    seen = loadings[0].read & loadings[0].power_w.any()
-    unseen = during & ~seen
-    if unseen.sum() * telemetry.step_s >= SUSTAINED_S or not seen.any():
-        with contextlib.suppress(NotEnoughEvidence):
-            loadings.append(load_from_nodes(rack, inlets, telemetry, unseen))
-    usable = [loading for loading in loadings if loading.power_w.any() and loading.apparent_va.any()]
-    if not usable:
-        raise NotEnoughEvidence(
-            f"In that time the meters of {rack.name} read zero or were never all read at once. "
-            "Check their sources and clocks."
-        )
-    gaps = list(coverage_caveats(seen.sum() / during.sum()))
-    found = []
-    for loading in usable:
-        caveats = [
-            *evidence_caveats(rack, loading, telemetry, during),
-            *gaps,
-            *site_caveats(settings, loading),
-        ]
-        found.append(_judge(loading, settings, caveats, telemetry.step_s))
-    return min(found, key=lambda headroom: headroom.headroom_w)
-
-
-def _judge(loading: Loading, settings: Rack, caveats: list[Caveat], step_s: float) -> Headroom:
-    power_w = loading.power_w
-    window = min(max(round(max(SUSTAINED_S, loading.interval_s) / step_s), 1), len(power_w))
-    sustained_w = moving_rms(power_w, window)
-    start, steady_w = int(sustained_w.argmax()), float(sustained_w.max())
-    strain = worst_strain(loading.loads, settings.redundancy, window)
-    capacity_w = steady_w / strain.share_used  # all loads are taken to grow together
-    power_factor = steady_w / moving_rms(loading.apparent_va, window).max()
-    headroom_w = capacity_w - steady_w
-    margin_w = _margin_w(power_w[start : start + window], loading.measured_at)
+def describe(judgments: list[Judgment], unjudged: list[Caveat]) -> Headroom:
+    tightest, *others = sorted(judgments, key=lambda judgment: round(judgment.headroom_w, 3))
+    loading, gauge, steady_w = tightest.loading, tightest.fullest, tightest.steady_w
+    caveats = [*tightest.caveats(), *_caveats_of_others(others), *unjudged]
     upper_bound = any(caveat.hides_load for caveat in caveats)
+    capacity_w, headroom_w = tightest.capacity_w(gauge), tightest.headroom_w
+    busiest_w = loading.power_w[loading.timing.busiest(loading.power_w, loading.slots)[1]]
+    margin_w = _margin_w(busiest_w, loading.measured_at)
+    peak_w = max(float(loading.power_w.max()), steady_w)
+    places = [
+        _place(each, judgment)
+        for judgment in (tightest, *others)
+        for each in sorted(judgment.gauges, key=fullness, reverse=True)
+    ]
     return Headroom(
-        place=_place(strain),
-        limited_by=_limited_by(strain),
+        place=gauge.entity,
+        limited_by=gauge.limited_by,
         capacity_w=capacity_w,
         steady_w=steady_w,
-        steady_window_s=window * step_s,
-        peak_w=max(power_w.max(), steady_w),
+        steady_window_s=len(busiest_w) * loading.timing.step_s,
+        peak_w=peak_w,
         headroom_w=headroom_w,
-        limit_a=usable_a(strain.load.inlet.feed),
-        steady_a=strain.steady_a,
+        limit_a=gauge.limit if gauge.unit == "A" else None,
+        steady_a=gauge.steady if gauge.unit == "A" else None,
         measured_at=loading.measured_at,
         headroom_interval_w=(headroom_w - margin_w, headroom_w + margin_w),
         upper_bound=upper_bound,
-        summary=_summary(strain, headroom_w, upper_bound),
-        walk=walk_down([load.inlet for load in loading.loads], strain, power_factor, capacity_w),
-        notes=[caveat.text for caveat in caveats] + _peak_notes(power_w.max(), steady_w, capacity_w),
+        summary=_summary(gauge, headroom_w, upper_bound),
+        walk=as_walk(gauge.steps(capacity_w)),
+        places=sorted(
+            places, key=lambda place: math.inf if place.headroom_w is None else round(place.headroom_w, 3)
+        ),
+        notes=[*(caveat.text for caveat in caveats), *_peak_notes(tightest, peak_w, capacity_w)],
     )
+
+
+def format_load(value: float, unit: str) -> str:
+    return f"{value:.1f} A" if unit == "A" else format_power(value)
+
+
+def _caveats_of_others(others: list[Judgment]) -> Iterator[Caveat]:
+    """One whose load is partly hidden may be the tightest after all."""
+    for other in others:
+        if hidden := next((caveat for caveat in other.caveats() if caveat.hides_load), None):
+            yield Caveat(f"{other.name} may be tighter than it looks. {hidden.text}", hides_load=True)
+
+
+def _place(gauge: Gauge, judgment: Judgment) -> Place:
+    timing, steady_w = judgment.loading.timing, judgment.steady_w
+    imbalance, neutral_a = _imbalance(gauge)
+    return Place(
+        entity=gauge.entity,
+        kind=gauge.kind,
+        limited_by=gauge.limited_by,
+        unit=gauge.unit,
+        limit=gauge.limit,
+        steady=gauge.steady,
+        peak=max(gauge.values.max(), gauge.steady),
+        share_used=gauge.share_used,
+        headroom_w=judgment.capacity_w(gauge) - steady_w if gauge.steady else None,
+        startup_peak=startup_peak(gauge, timing),
+        excursions=find_excursions(gauge, timing),
+        share_at_edpp=gauge.share_used * judgment.edpp_w / steady_w if judgment.edpp_w else None,
+        imbalance=imbalance,
+        neutral_a=neutral_a,
+    )
+
+
+def _imbalance(gauge: Gauge) -> tuple[float | None, float | None]:
+    """Of the mean currents."""
+    if not ((load := gauge.phases_of) and load.phase_va.any()):
+        return None, None
+    phase_a = load.phase_va.mean(axis=1) * 3 / va_per_a(load.inlet.feed)
+    neutral_a = math.sqrt(((phase_a - np.roll(phase_a, 1)) ** 2).sum() / 2)
+    return float(np.abs(phase_a / phase_a.mean() - 1).max()), neutral_a
 
 
 def _margin_w(window_w: Floats, level: Level) -> float:
@@ -87,35 +100,23 @@ def _margin_w(window_w: Floats, level: Level) -> float:
     return math.hypot((high_w - low_w) / 2, _METER_TOLERANCE[level] * window_w.mean())
 
 
-def _place(strain: Strain) -> str:
-    inlet = strain.load.inlet
-    phase_known = strain.load.basis == "phase currents" and inlet.feed.phases == 3
-    return f"{inlet.entity}/L{strain.phase + 1}" if phase_known else inlet.entity
-
-
-def _limited_by(strain: Strain) -> str:
-    feed = strain.load.inlet.feed
-    limit = binding_limit(feed)
-    reserve = f", less {100 * feed.reserve:g}% reserve" if feed.reserve else ""
-    loss = f", after the loss of {strain.lost_names}" if strain.lost else ""
-    return f"{limit.part} of {feed.name} ({limit.rule}{reserve}){loss}"
-
-
-def _summary(strain: Strain, headroom_w: float, upper_bound: bool) -> str:
+def _summary(gauge: Gauge, headroom_w: float, upper_bound: bool) -> str:
     if headroom_w >= 0:
         verdict = f"{'At most ' if upper_bound else ''}{format_power(headroom_w)} is left"
     else:
         verdict = f"{'At least ' if upper_bound else ''}{format_power(-headroom_w)} over the limit"
-    place = _place(strain)
-    carries = f"without {strain.lost_names}, {place} would carry" if strain.lost else f"{place} carries"
-    return (
-        f"{verdict}: {carries} {strain.steady_a:.1f} A of a usable {usable_a(strain.load.inlet.feed):.1f} A."
-    )
+    carries = f"without {gauge.lost}, {gauge.entity} would carry" if gauge.lost else f"{gauge.entity} carries"
+    steady, limit = format_load(gauge.steady, gauge.unit), format_load(gauge.limit, gauge.unit)
+    return f"{verdict}: {carries} {steady} of a usable {limit}."
 
 
-def _peak_notes(peak_w: float, steady_w: float, capacity_w: float) -> list[str]:
-    if not steady_w <= capacity_w < peak_w:
-        return []
-    return [
-        f"The sustained draw fits, but short peaks pass the limit by {format_power(peak_w - capacity_w)}."
-    ]
+def _peak_notes(judgment: Judgment, peak_w: float, capacity_w: float) -> Iterator[str]:
+    if judgment.steady_w <= capacity_w < peak_w:
+        over = format_power(peak_w - capacity_w)
+        yield f"The sustained draw fits, but short peaks pass the limit by {over}."
+    if edpp_w := judgment.edpp_w:
+        yield (
+            f"The declared design peak (EDPp) of {format_power(edpp_w)} is {edpp_w / capacity_w:.0%} of the "
+            "usable supply. It is too short to poll or to heat a breaker; check it against the overload "
+            "ratings of the power supplies and the UPS."
+        )

@@ -5,6 +5,9 @@ from typing import Literal
 from rackbench.models.result import Interval, Result
 
 Level = Literal["feeds", "nodes", "gpus"]
+PlaceKind = Literal["bank", "phase", "feed", "shelves", "busbar", "rack", "panel"]
+Zone = Literal["holds", "may trip", "trips"]
+"""What a breaker does within an hour or two, if the current lasts that long."""
 
 
 class OtherDraw(Result):
@@ -38,6 +41,43 @@ class WalkStep(Result):
     capacity_w: float  # what is left after this step
 
 
+class Capacity(Result):
+    """What a rack's supply can carry by its ratings alone."""
+
+    place: str
+    limited_by: str
+    capacity_w: float
+    walk: list[WalkStep]
+
+
+class Excursions(Result):
+    """The spells in which single readings were above a place's limit."""
+
+    count: int
+    longest_s: float
+    highest: float  # in the place's unit
+    zone: Zone | None = None  # of its breaker, at that current
+
+
+class Place(Result):
+    """One limit and the load on it, after the worst loss that the supply is meant to survive."""
+
+    entity: str
+    kind: PlaceKind
+    limited_by: str
+    unit: Literal["A", "W"]  # of limit, steady, peak and startup_peak
+    limit: float
+    steady: float
+    peak: float
+    share_used: float
+    headroom_w: float | None  # what its rack or panel may add; None if the place carried nothing
+    startup_peak: float | None = None  # the highest in the first minute of a stage
+    excursions: Excursions | None = None
+    share_at_edpp: float | None = None  # of the limit, at the rack's declared design peak
+    imbalance: float | None = None  # of the phases of its feed, with all sides up
+    neutral_a: float | None = None  # from that imbalance, for a wye and without harmonics
+
+
 class Headroom(Result):
     place: str  # the entity whose limit is reached first
     limited_by: str
@@ -53,6 +93,7 @@ class Headroom(Result):
     upper_bound: bool  # the true headroom can only be smaller
     summary: str
     walk: list[WalkStep]
+    places: list[Place] = []  # tightest first
     notes: list[str] = []
 
 

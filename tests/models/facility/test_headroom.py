@@ -1,31 +1,14 @@
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rackbench.models.facility.headroom import find_headroom
 from rackbench.models.result import NotEnoughEvidence
-from tests.models.facility.racks import feed, recorded
+from tests.models.facility.racks import W_PER_PHASE_A, feed, headroom_of, notes, pdu
 
 FEED_W = 34_157  # 415 V, 80% of 60 A, power factor 0.99
-W_PER_PHASE_A = 415 / 3**0.5 * 0.99
 A_AND_B = [feed("pdu-a"), feed("pdu-b")]
 ONE_FEED = {"feeds": A_AND_B[:1]}
 REDUNDANT = {"feeds": A_AND_B, "redundancy": "2N"}
-
-
-def headroom_of(series, **rack):
-    racks, telemetry, during = recorded(series, **rack)
-    return find_headroom(racks[0], telemetry, during)
-
-
-def pdu(name, *phase_a):
-    currents = {f"{name}/L{number} current_a": amps for number, amps in enumerate(phase_a, 1)}
-    return currents | {f"{name} power_w": np.sum(phase_a, axis=0) * W_PER_PHASE_A}
-
-
-def notes(headroom):
-    return " ".join(headroom.notes)
 
 
 @pytest.mark.parametrize(
