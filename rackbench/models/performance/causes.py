@@ -42,6 +42,8 @@ _LOW_FLOW_SHARE = 0.85
 _AT_LIMIT_SHARE = 0.95
 _UNBOUND_SHARE = 0.7
 _LEAST_POWER_RISE = 0.05
+_SAME_CLOCK_SHARE = 0.003
+_HOLDING_BITS = 0x4 | 0x8 | 0x20 | 0x40 | 0x80  # NVML's reasons: the power cap and every slowdown
 _BUSY_PCT = 90
 
 
@@ -54,7 +56,7 @@ class Limit(NamedTuple):
 def find_limits(readings: StageReadings, sweep: Sweep, throttling: Throttling | None) -> list[Limit]:
     """Unused power is what any limit leaves, so it counts only where nothing else shows."""
     named = [*_on_gpus(readings, throttling), *_waits(readings, sweep), *_surges(readings, sweep)]
-    return named or list(_unused_power(readings, throttling))
+    return named or list(_unused_power(readings, sweep, throttling))
 
 
 def load_took_no_effect(readings: StageReadings, sweep: Sweep) -> bool:
@@ -123,9 +125,7 @@ def _waits(readings: StageReadings, sweep: Sweep) -> Iterator[Limit]:
 
 def _surges(readings: StageReadings, sweep: Sweep) -> Iterator[Limit]:
     def clue(levels: Floats) -> Clue | None:
-        busy_pct = readings.of_gpus("utilization_pct")
-        idling = by_waiting(sweep, 1 - busy_pct / busy_pct.max(), rough=True) if busy_pct.max() > 0 else None
-        return idling or between(readings.loads, held_from(_risen(levels)))
+        return _by_idling(readings, sweep) or between(readings.loads, held_from(_risen(levels)))
 
     for metric, name in _CONGESTION_COUNTERS.items():
         rates = readings.rates_per_s(metric)
@@ -138,6 +138,11 @@ def _surges(readings: StageReadings, sweep: Sweep) -> Iterator[Limit]:
         yield Limit("storage", f"a host's wait for storage rose {rise}", clue(iowait_pct))
 
 
+def _by_idling(readings: StageReadings, sweep: Sweep) -> Clue | None:
+    busy_pct = readings.of_gpus("utilization_pct")
+    return by_waiting(sweep, 1 - busy_pct / busy_pct.max(), rough=True) if busy_pct.max() > 0 else None
+
+
 def _surged(levels: Floats, least: float) -> bool:
     return bool(levels[-1] > least and levels[-1] > _SURGE_FACTOR * levels[0])
 
@@ -147,15 +152,27 @@ def _risen(levels: Floats) -> NDArray[np.bool_]:
     return risen
 
 
-def _unused_power(readings: StageReadings, throttling: Throttling | None) -> Iterator[Limit]:
+def _unused_power(readings: StageReadings, sweep: Sweep, throttling: Throttling | None) -> Iterator[Limit]:
     draws_w = readings.of_gpus("power_w")
     if not np.isfinite(draws_w).all():
         draws_w = np.array([stage.power_w for stage in readings.stages], dtype=float)
-    if not (clue := by_draw(readings, draws_w)):
+    if not (drawn := by_draw(readings, draws_w)):
         return
     unused = "power stopped following the load"
-    watched = throttling and not throttling.found
-    if watched and readings.of_gpus("utilization_pct")[-1] >= _BUSY_PCT:
-        yield Limit("workload", f"{unused}, while the GPUs were busy and unthrottled", clue)
+    if idling := _by_idling(readings, sweep):
+        yield Limit("unknown", f"{unused} as the GPUs began to wait, and nothing shows for what", idling)
+    elif throttling and not throttling.found and _busy_at_top_clock(readings):
+        yield Limit("workload", f"{unused}, with the GPUs busy at their top clock", drawn)
     else:
-        yield Limit("unknown", f"{unused}, and nothing recorded shows why", clue)
+        yield Limit("unknown", f"{unused}, and nothing recorded shows why", drawn)
+
+
+def _busy_at_top_clock(readings: StageReadings) -> bool:
+    """GPUs of one model share a top clock. Held back by power, no two chips run alike."""
+    if not readings.of_gpus("utilization_pct")[-1] >= _BUSY_PCT:
+        return False
+    if np.isfinite(held := readings.share_with_reasons(_HOLDING_BITS)[-1]):
+        return bool(held < 0.5)
+    clocks_mhz = readings.by_gpu("sm_clock_mhz")[:, -1]
+    clocks_mhz = clocks_mhz[np.isfinite(clocks_mhz)]
+    return len(clocks_mhz) > 1 and bool(clocks_mhz.std() < _SAME_CLOCK_SHARE * clocks_mhz.mean())

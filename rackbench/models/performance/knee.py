@@ -141,7 +141,7 @@ def _bends(
     gain_at_clue = -np.inf
     if limit and limit.clue:
         gain_at_clue = (smooth_misfit - hinge.misfit_near(limit.clue.likelihood(hinge.places))) / inflation
-        if limit.cause not in ("workload", "unknown") and gain_at_clue > _NAMED_LIMIT_GAIN:
+        if limit.cause != "unknown" and gain_at_clue > _NAMED_LIMIT_GAIN:
             return True
     place = _quantile(hinge, weights, 0.5)
     loads, fitted = np.array(draw_hinge(sweep, hinge, place)).T

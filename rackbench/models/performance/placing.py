@@ -51,18 +51,41 @@ def between(loads: Floats, first_held: int) -> Clue | None:
 
 def asked_w(readings: StageReadings, draws_w: Floats) -> Asked:
     """What `draws_w` would have been, had it gone on following the load."""
+    caps_w = readings.caps_w
+    if not (np.diff(caps_w) > 0).all():
+        # The limits in force stand for the caps, unless something else held them down.
+        caps_w = np.fmax.reduce(readings.by_gpu("power_limit_w"), axis=0, initial=np.nan)
+        if (
+            not (np.diff(caps_w) > 0).all()
+            or caps_w[-1] < HELD_SHARE * _carried_on(readings, caps_w).values[-1]
+        ):
+            return _carried_on(readings, draws_w)
+    return Asked(caps_w * draws_w[0] / caps_w[0], 0.0)
+
+
+def _carried_on(readings: StageReadings, draws_w: Floats) -> Asked:
+    """The line through the lowest stages. Where fewer than three lie on it, its slope is in doubt."""
     loads = readings.loads
-    limits_w = np.fmax.reduce(readings.by_gpu("power_limit_w"), axis=0, initial=np.nan)
-    for caps_w in (readings.caps_w, limits_w):
-        # The rest of the rack is a fixed draw, so caps rise at least in proportion to the load.
-        if (np.diff(caps_w) > 0).all() and caps_w[-1] / loads[-1] >= HELD_SHARE * (caps_w / loads).max():
-            return Asked(caps_w * draws_w[0] / caps_w[0], 0.0)
-    proportional = draws_w[0] / loads[0]
     slopes = (draws_w[1:] - draws_w[0]) / (loads[1:] - loads[0])
-    followed = slopes[slopes >= max(0.9 * proportional, 0.9 * slopes.max())]
-    slope = np.median(followed) if len(followed) else proportional
-    error = _REACH_ERROR if len(followed) > 1 else _ROUGH_REACH_ERROR
+    proportional = draws_w[0] / loads[0]
+    followed = slopes[slopes >= max(0.9 * proportional, 0.95 * slopes.max())]
+    if len(followed) > 1 or abs(slopes[0] / proportional - 1) < 0.005:  # the latter: load is a share of cap
+        slope, error = np.median(followed), _REACH_ERROR
+    elif leverage := _leverage(readings):
+        slope, error = max(slopes.max(), leverage * proportional), 2 * _REACH_ERROR
+    else:
+        slope, error = max(slopes.max(), proportional), 2 * _ROUGH_REACH_ERROR
     return Asked(draws_w[0] + slope * (loads - loads[0]), error)
+
+
+def _leverage(readings: StageReadings) -> float | None:
+    """By how many percent the GPUs' draw rises for 1% more rack power, much of which is a fixed draw."""
+    totals_w = np.array([stage.power_w or np.nan for stage in readings.stages])
+    gpus_w = readings.of_gpus("power_w")
+    rise = totals_w[1] / totals_w[0] - 1
+    if not (rise > 1 - HELD_SHARE and gpus_w[1] > gpus_w[0] > 0):
+        return None
+    return float((gpus_w[1] / gpus_w[0] - 1) / rise)
 
 
 def by_draw(readings: StageReadings, draws_w: Floats) -> Clue | None:
@@ -88,7 +111,7 @@ def by_draw(readings: StageReadings, draws_w: Floats) -> Clue | None:
 
 
 def by_heat(readings: StageReadings, first_throttled: int) -> Clue | None:
-    """The hottest GPU sets the pace of a synchronous job, so its draw and temperature place the limit."""
+    """The hottest GPU sets the pace of a synchronous job, and the average GPU that of independent ones."""
     temperatures_c = readings.by_gpu("temp_c")
     warmth_c = temperatures_c.sum(axis=1)
     if not np.isfinite(warmth_c).any():
@@ -96,10 +119,12 @@ def by_heat(readings: StageReadings, first_throttled: int) -> Clue | None:
     hottest = int(np.nanargmax(warmth_c))
     drawn = by_draw(readings, readings.by_gpu("power_w")[hottest])
     warmed = _by_temperature(readings.loads, temperatures_c[hottest], first_throttled)
-    if not (drawn and warmed) or drawn.low < drawn.high:
-        return warmed or drawn
-    error = min(drawn.error, warmed.error)
-    return Clue(min(drawn.low, warmed.low), max(drawn.low, warmed.low), error)
+    average = by_draw(readings, readings.of_gpus("power_w"))
+    clues = [clue for clue in (drawn, warmed, average) if clue and clue.low == clue.high]
+    if not clues:
+        return drawn
+    places = [clue.low for clue in clues]
+    return Clue(min(places), max(places), min(clue.error for clue in clues))
 
 
 def _by_temperature(loads: Floats, temperatures_c: Floats, first_throttled: int) -> Clue | None:

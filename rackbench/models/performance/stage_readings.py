@@ -34,6 +34,12 @@ class StageReadings:
     def of_gpus(self, metric: str) -> Floats:
         return mean_of_taken(self.by_gpu(metric))
 
+    def share_with_reasons(self, bits: int) -> Floats:
+        """The share of the GPUs' reports that give any of these reasons for a lowered clock."""
+        read = (self._telemetry.readings("clock_event_reasons", self._gpus, slots) for slots in self._slots)
+        reports = (each[np.isfinite(each)].astype(np.int64) for each in read)
+        return np.array([np.mean(each & bits > 0) if len(each) else np.nan for each in reports])
+
     def highest(self, metric: str) -> Floats:
         """The usual level of whichever entity reads highest."""
         levels = self._levels(metric, self._telemetry.entities(metric))

@@ -66,10 +66,10 @@ def test_noise_on_a_smooth_curve_seldom_passes_for_a_knee(loads):
 
 @pytest.mark.parametrize("loads", [FOUR, NINE])
 def test_a_noisy_knee_is_found_and_its_interval_holds_it(loads):
-    truths = np.linspace(0.7, 0.9, 30)
+    truths = np.linspace(0.7, 0.9, 50)
     knees = [knee_of(loads, noisy(np.minimum(loads, truth), seed)) for seed, truth in enumerate(truths)]
     found = [(knee, truth) for knee, truth in zip(knees, truths, strict=True) if knee.shape == "knee"]
-    assert len(found) >= 27
+    assert len(found) >= 45
     assert np.mean([knee.load_interval[0] <= truth <= knee.load_interval[1] for knee, truth in found]) >= 0.9
     assert np.median([abs(knee.load - truth) for knee, truth in found]) < 0.02
 
@@ -111,6 +111,8 @@ def test_the_cause_comes_only_from_telemetry():
     sated = bent().gpu(
         SECONDS, power_limit_w=limits_w, power_w=np.minimum(limits_w, 560), utilization_pct=100
     )
+    assert cause(sated, Throttling(found=False, summary="")) == "unknown"
+    sated.gpu(SECONDS, clock_event_reasons=np.where(limits_w < 560, 0x4, 0))
     assert cause(sated, Throttling(found=False, summary="")) == "workload"
     assert sated.curves()[0].knee.power_w == pytest.approx(560, rel=0.02)
 
@@ -120,3 +122,61 @@ def test_stages_without_throughput_are_not_enough_evidence():
     assert table.curves() == []
     with pytest.raises(NotEnoughEvidence, match="No throughput"):
         table.stage(0.6, 0, 600).stage(1.0, 600, 1200).curves()
+
+
+def capped(loads, bound, **metrics):
+    """One GPU whose draw follows its cap up to the load `bound`, and throughput with it."""
+    seconds, held = np.arange(300 * len(loads)), np.minimum(loads, bound)
+    metrics = {"power_limit_w": 700 * loads, "power_w": 700 * held, **metrics}
+    by_second = {metric: np.repeat(values, 300) for metric, values in metrics.items()}
+    return ramp(loads, noisy(held**0.6, seed=1)).gpu(seconds, **by_second)
+
+
+def assert_placed(knee, truth, cause):
+    low, high = knee.load_interval
+    assert knee.cause == cause
+    assert low < truth < high < low + 0.08
+    assert knee.load == pytest.approx(truth, abs=0.02)
+
+
+@pytest.mark.parametrize("loads", [FOUR, NINE])
+@pytest.mark.parametrize("truth", [0.68, 0.82, 0.94])
+def test_a_lowered_limit_places_the_knee_between_stages(loads, truth):
+    table = capped(loads, truth, power_limit_w=700 * np.minimum(loads, truth))
+    assert_placed(table.curves()[0].knee, truth, "power")
+
+
+@pytest.mark.parametrize(
+    ("supply_c", "cause"),
+    [(25 + SECONDS / 200, "thermal"), (25 + 3 * np.sin(SECONDS / 10) * (SECONDS > 600), "control")],
+)
+def test_heat_places_the_knee_and_a_hunting_cooler_takes_the_blame(supply_c, cause):
+    table = capped(FOUR, 0.82, temp_c=np.round(30 + 70 * np.minimum(FOUR, 0.82)))
+    table.add("rack1/cdu", "supply_temp_c", SECONDS, supply_c)
+    throttling = Throttling(found=True, summary="", cause="thermal", stages=[2, 3])
+    assert_placed(table.curves(throttling)[0].knee, 0.82, cause)
+
+
+@pytest.mark.parametrize(("metric", "cause"), [("data_time_s", "storage"), ("collective_time_s", "network")])
+def test_added_waiting_places_the_knee(metric, cause):
+    busy_s, steps_s = FOUR**-0.6, np.minimum(FOUR, 0.82) ** -0.6
+    table = ramp(FOUR, noisy(1 / steps_s, seed=1))
+    table.add("job", "step_time_s", SECONDS, np.repeat(steps_s, 300))
+    table.add("job", metric, SECONDS, np.repeat(0.05 + steps_s - busy_s, 300))
+    assert_placed(table.curves()[0].knee, 0.82, cause)
+
+
+def test_a_wait_of_fixed_length_is_no_knee():
+    steps_s = 0.5 + FOUR**-0.6
+    table = ramp(FOUR, 1 / steps_s).add("job", "step_time_s", SECONDS, np.repeat(steps_s, 300))
+    assert table.add("job", "collective_time_s", SECONDS, 0.5).curves()[0].knee.load is None
+
+
+def test_throttling_that_costs_no_work_is_no_knee():
+    throttling = Throttling(found=True, summary="", cause="thermal", stages=[1, 2, 3])
+    assert ramp(FOUR, FOUR**0.7).curves(throttling)[0].knee.load is None
+
+
+def test_throughput_that_moves_while_power_does_not_is_no_knee():
+    table = ramp(FOUR, np.minimum(FOUR, 0.7)).gpu(SECONDS, power_w=80)
+    assert table.curves()[0].knee.shape == "flat"
