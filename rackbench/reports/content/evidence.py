@@ -28,7 +28,9 @@ def timeline_section(findings: Findings) -> Section:
     if findings.timeline and findings.timeline.traces:
         onset = findings.throttling.time if findings.throttling else None
         caption = "Lines are means, bands reach from the lowest to the highest reading, and a break is a gap."
-        plot = TimelinePlot(findings.timeline, findings.stages, onset, findings.work_unit)
+        plot = TimelinePlot(
+            findings.timeline, findings.stages, onset, findings.work_unit, findings.slowdowns or ()
+        )
         blocks.append(Chart(plot, caption))
     return Section("Timeline", blocks)
 
