@@ -1,3 +1,4 @@
+import re
 from importlib.resources import files
 
 import pytest
@@ -59,3 +60,16 @@ def test_a_number_in_the_wrong_unit_is_refused(settings, message):
 def test_the_example_site_loads_and_lists_both_sides():
     site = Site.load(files("rackbench") / "config" / "site.toml")
     assert len(site.racks[0].sides) == 2
+
+
+def test_the_commented_examples_of_the_site_file_load():
+    path = files("rackbench") / "config" / "site.toml"
+    electrical = path.read_text().partition("# Secrets")[0]
+    site = Site.parse(re.sub(r"^# (?=\w+ = |\[)", "", electrical, flags=re.MULTILINE), path)
+    assert all([site.panels, site.room, site.racks[0].shelves, site.racks[0].feeds[0].banks.count])
+
+
+@pytest.mark.parametrize(("ambient_c", "factor"), [(40, 0.913), (45, 0.866), (50, 0.816)])
+def test_a_warm_cable(ambient_c, factor):
+    warm = Feed.check(feed("a", cable={"ampacity_a": 50, "ambient_c": ambient_c}))
+    assert continuous_limit_a(warm) / 50 == pytest.approx(factor, abs=0.0005)

@@ -213,7 +213,12 @@ def test_a_panel_is_not_summed_without_one_of_its_racks():
 
 @pytest.mark.parametrize(
     ("panel", "message"),
-    [({"racks": ["rack9"]}, "rack9"), ({"side": "C"}, "rack1 lacks"), ({"racks": ["rack1"] * 2}, "twice")],
+    [
+        ({"racks": ["rack9"]}, "rack9"),
+        ({"side": "C"}, "rack1 lacks"),
+        ({"racks": ["rack1"] * 2}, "twice"),
+        ({"name": "rpp1"}, "must contain"),
+    ],
 )
 def test_a_panel_must_feed_what_exists(panel, message):
     with pytest.raises(InputError, match=message):
