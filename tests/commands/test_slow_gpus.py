@@ -63,7 +63,8 @@ def test_exactly_the_three_slow_gpus_of_the_fleet_are_named(tmp_path, metrics, t
         entity=pl.format("rack1/node{}/gpu{}", number // per_node, number % per_node)
     )
     slowest = runs.group_by("entity").agg(pl.col("perf").median()).sort("perf", descending=True)
-    table = written(runs.select("entity", time=time, **metrics), tmp_path)
+    timed = runs.select("entity", time=time, **metrics).filter(pl.col("time") > 0)  # -1: not recorded
+    table = written(timed, tmp_path)
     outliers = rackbench_json("analyze", table)["outliers"]
     count = right_value(FLEET, "slow outliers")
     assert [outlier["entity"] for outlier in outliers] == slowest["entity"][:count].to_list()

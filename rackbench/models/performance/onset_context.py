@@ -95,7 +95,8 @@ def clocks_lost(
         for gpu in affected:
             clock_mhz, during = telemetry.levels("sm_clock_mhz", [gpu])[0], throttled[gpu]
             moments = moments_in(during)
-            kept = median_of(clock_mhz[moments] / peers_mhz[moments])
+            moments = moments[np.isfinite(clock_mhz[moments] + peers_mhz[moments])]
+            kept = median_of(clock_mhz[moments]) / median_of(peers_mhz[moments])
             if np.isnan(kept):
                 kept = _kept_of_own_clock(clock_mhz, during, stretches, telemetry.step_s)
             lost[gpu] = _finite(np.maximum(1 - kept, 0))

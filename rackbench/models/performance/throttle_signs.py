@@ -11,6 +11,7 @@ from rackbench.models.telemetry import Floats
 
 # NVML's clock event reasons. The power cap (0x4), idling (0x1) and set clocks (0x2) are not throttling.
 _IDLE_BIT = 0x1
+_POWER_CAP_BIT = 0x4
 _THERMAL_BITS = 0x20 | 0x40
 _POWER_BRAKE_BIT = 0x80
 _HARDWARE_SLOWDOWN_BIT = 0x8
@@ -28,6 +29,8 @@ _BUSY_POWER_SHARE = 0.45
 _LASTING_S = 20.0
 _LASTING_READINGS = 3
 _LASTING_SHARE = 0.75
+_LEAD_IN_S = 120.0
+_LEAD_IN_SHARE = 0.4
 _CAP_CHANGE_S = 60.0  # for a new cap to reach every GPU, be trimmed and show in slow sensors
 
 
@@ -36,7 +39,12 @@ class Stretch(NamedTuple):
 
     slots: slice
     cap_w: float | None
-    load_was_set: bool
+    load: float | None  # that the test set
+
+
+class Peers(NamedTuple):
+    top_clock_mhz: float
+    highest_limit_w: Floats  # in the rack, at each slot
 
 
 class Sign(NamedTuple):
@@ -56,12 +64,12 @@ def watched(gpu: Gpu) -> Mask:
     return reported | counted | np.isfinite(gpu.level("sm_clock_mhz") + gpu.level("power_w"))
 
 
-def signs_of(gpu: Gpu, stretches: Sequence[Stretch], top_clock_mhz: float) -> list[Sign]:
+def signs_of(gpu: Gpu, stretches: Sequence[Stretch], peers: Peers) -> list[Sign]:
     signs = [
         *_flagged(gpu),
         *_counted(gpu),
-        *_lowered_limit(gpu, stretches),
-        *_inferred(gpu, stretches, top_clock_mhz),
+        *_lowered_limit(gpu, stretches, peers.highest_limit_w),
+        *_inferred(gpu, stretches, peers.top_clock_mhz),
     ]
     return [sign for sign in signs if sign.during.any()]
 
@@ -91,17 +99,24 @@ def _counted(gpu: Gpu) -> Iterator[Sign]:
     yield Sign("thermal", during, "counted time in thermal slowdown", "", True)
 
 
-def _lowered_limit(gpu: Gpu, stretches: Sequence[Stretch]) -> Iterator[Sign]:
-    """The GPU runs against a limit below the one that the test set or that it had."""
+def _lowered_limit(gpu: Gpu, stretches: Sequence[Stretch], rack_limit_w: Floats) -> Iterator[Sign]:
+    """The GPU runs against a limit below the one that the test set, that it had or that its peers got."""
     limit_w = gpu.level("power_limit_w")
     highest_w = np.fmax.reduce(limit_w)
+    reduced = limit_w < _SLOW_SHARE * highest_w
+    if not reduced.any():
+        return
+    of_rack = limit_w / np.where(rack_limit_w > 0, rack_limit_w, np.nan)
+    behind = reduced & (of_rack < _SLOW_SHARE * of_rack[np.argmax(np.isfinite(of_rack))])
     lowered = np.zeros(len(limit_w), dtype=bool)
     for stretch in stretches:
-        slots = _after(gpu, stretch, _CAP_CHANGE_S)
-        if stretch.cap_w is not None:
-            lowered[slots] = limit_w[slots] < _MUCH_SLOWER_SHARE * min(stretch.cap_w, highest_w)
-        elif np.fmin.reduce(limit_w[slots], initial=np.inf) < _MUCH_SLOWER_SHARE * highest_w:
-            lowered[slots] = limit_w[slots] < _MUCH_SLOWER_SHARE * np.fmax.accumulate(limit_w[slots])
+        slots, cap_w = _after(gpu, stretch, _CAP_CHANGE_S), stretch.cap_w or np.nan
+        expected_w = np.fmin(np.fmax.accumulate(limit_w[slots]), cap_w)
+        lowered[slots] = limit_w[slots] < _SLOW_SHARE * expected_w
+        lowered[slots] |= limit_w[slots] < _MUCH_SLOWER_SHARE * np.minimum(cap_w, highest_w)
+        # The test's cap reaches the GPUs one by one, but none stays behind.
+        if stretch.load is not None and behind[slots][:1].any():
+            lowered[stretch.slots] |= behind[stretch.slots]
     if lowered.any():
         binding = lowered & (gpu.level("power_w") >= _SLOW_SHARE * limit_w)
         text = "ran against a power limit that something else had lowered"
@@ -112,33 +127,47 @@ def _inferred(gpu: Gpu, stretches: Sequence[Stretch], top_clock_mhz: float) -> I
     """A busy GPU below its power limit should run at full clock, unless something else holds it back."""
     if not (gpu.has("sm_clock_mhz") and gpu.has("power_w")):
         return
-    hot = _hot(gpu)
-    if gpu.has("clock_event_reasons") and not hot.any():
+    hot, flags_read = _hot(gpu), gpu.has("clock_event_reasons")
+    if flags_read and gpu.has("power_limit_w") and not hot.any():
         return
     clock_mhz, power_w, limit_w = (gpu.level(name) for name in ("sm_clock_mhz", "power_w", "power_limit_w"))
-    temperature_c, utilization_pct = gpu.level("temp_c"), gpu.level("utilization_pct")
-    limit_known = limit_w > 0
+    utilization_pct, limit_known = gpu.level("utilization_pct"), limit_w > 0
     if not limit_known.all():
         limit_w = np.where(limit_known, limit_w, _highest_so_far(gpu, stretches, power_w))
     share = power_w / limit_w
     busy = (share >= _BUSY_POWER_SHARE) & ~(utilization_pct < BUSY_PCT)
     earlier_mhz = _highest_so_far(gpu, stretches, np.where(busy, clock_mhz, np.nan))
-    slow = busy & (clock_mhz < _SLOW_SHARE * np.where(limit_known, top_clock_mhz, earlier_mhz))
-    # Sensors differ in what they read at the cap. While cool, only the cap slows a GPU.
-    capped = share[slow & ~hot]
+    below_top, below_earlier = clock_mhz < _SLOW_SHARE * top_clock_mhz, clock_mhz < _SLOW_SHARE * earlier_mhz
+    # Sensors differ in what they read at the cap. While cool and steady, only the cap slows a GPU.
+    capped = share[busy & below_top & ~below_earlier & ~hot & limit_known]
     at_cap = min(1.0, median_of(capped[:: len(capped) // 1000 + 1])) if len(capped) >= _LASTING_S else 1.0
-    held = slow & hot & (share < _UNDER_LIMIT_SHARE * at_cap)
+    slow = busy & np.where(limit_known, below_top, below_earlier)
+    held = _with_lead_in(gpu, slow & hot & (share < _UNDER_LIMIT_SHARE * at_cap))
     text = "ran hot, with its clock down and its power below the limit"
-    yield Sign("thermal", _lasting(gpu, held, "sm_clock_mhz"), text, "sm_clock_mhz", False)
-    if gpu.has("clock_event_reasons"):
-        return
-    working = (busy | (utilization_pct >= BUSY_PCT)) & limit_known & ~hot
+    yield Sign("thermal", held, text, "sm_clock_mhz", False)
+    working = ((busy & limit_known) | (utilization_pct >= BUSY_PCT)) & ~hot
     fallen = working & (clock_mhz < _MUCH_SLOWER_SHARE * earlier_mhz) & (share < _MUCH_SLOWER_SHARE * at_cap)
-    fallen = _lasting(gpu, fallen, "sm_clock_mhz")
-    pinned = temperature_c[fallen] >= np.maximum(_WARM_C, np.fmax.reduce(temperature_c) - _HOT_MARGIN_K)
-    cause: Cause = "thermal" if fallen.any() and pinned.mean() >= _LASTING_SHARE else "unknown"
-    text = "lost clock speed while busy and well below its power limit"
-    yield Sign(cause, fallen, text, "sm_clock_mhz", False)
+    if flags_read:
+        fallen &= ~limit_known & (gpu.level("clock_event_reasons") == _POWER_CAP_BIT)
+    if (fallen := _lasting(gpu, fallen, "sm_clock_mhz")).any():
+        cause = "power" if flags_read else _cause_by_temperature(gpu, fallen)
+        yield Sign(cause, fallen, "lost both clock speed and power while busy", "sm_clock_mhz", False)
+
+
+def _cause_by_temperature(gpu: Gpu, during: Mask) -> Cause:
+    temperature_c = gpu.level("temp_c")
+    pinned = temperature_c[during] >= np.maximum(_WARM_C, np.fmax.reduce(temperature_c) - _HOT_MARGIN_K)
+    return "thermal" if pinned.mean() >= _LASTING_SHARE else "unknown"
+
+
+def _with_lead_in(gpu: Gpu, mask: Mask) -> Mask:
+    """Heat sets in gently, so the sign flickers before it lasts. Go back to where it became frequent."""
+    lasting = _lasting(gpu, mask, "sm_clock_mhz")
+    first = int(np.argmax(lasting))
+    before = mask[max(first - int(_LEAD_IN_S / gpu.telemetry.step_s), 0) : first]
+    start = first - int(np.argmax(np.cumsum(np.append(0, before[::-1] - _LEAD_IN_SHARE))))
+    lasting[start:first] = mask[start:first]
+    return lasting
 
 
 def _hot(gpu: Gpu) -> Mask:
@@ -153,19 +182,24 @@ def _hot(gpu: Gpu) -> Mask:
 def _after(gpu: Gpu, stretch: Stretch, wait_s: float) -> slice:
     """The part of a stretch in which a new cap has had this long to take effect."""
     start, stop = stretch.slots.start, stretch.slots.stop
-    return slice(min(start + int(np.ceil(wait_s / gpu.telemetry.step_s)) * stretch.load_was_set, stop), stop)
+    return slice(
+        min(start + int(np.ceil(wait_s / gpu.telemetry.step_s)) * (stretch.load is not None), stop), stop
+    )
 
 
 def _highest_so_far(gpu: Gpu, stretches: Sequence[Stretch], values: Floats) -> Floats:
-    """Within each stage, once its cap is in place. A level counts when it has held for a few seconds."""
+    """Since the load last fell and its cap took effect. A level counts when it has held for a few seconds."""
     held = values.copy()
     for shift in range(1, _LASTING_READINGS + 2):
         np.minimum(held[shift:], values[:-shift], out=held[shift:])
     held[held <= 0] = np.nan
     highest = np.full(len(values), np.nan)
+    load, carried = None, np.nan
     for stretch in stretches:
-        slots = _after(gpu, stretch, _LASTING_S)
-        highest[slots] = np.fmax.accumulate(held[slots])
+        rose = load and stretch.load and stretch.load > load
+        slots = stretch.slots if rose else _after(gpu, stretch, _LASTING_S)
+        highest[slots] = np.fmax(np.fmax.accumulate(held[slots]), carried if rose else np.nan)
+        load, carried = stretch.load, highest[stretch.slots.stop - 1]
     return highest
 
 

@@ -12,7 +12,7 @@ from rackbench.models.performance.gpu_readings import Gpu, Mask, node_of
 from rackbench.models.performance.onset_context import clocks_lost, state_at, state_in_words, work_done
 from rackbench.models.performance.results import ThrottledGpu, Throttling
 from rackbench.models.performance.stage_slots import StageSlots, loaded_slots, place_stages
-from rackbench.models.performance.throttle_signs import Sign, Stretch, signs_of, watched
+from rackbench.models.performance.throttle_signs import Peers, Sign, Stretch, signs_of, watched
 from rackbench.models.result import Cause, NotEnoughEvidence
 from rackbench.models.telemetry import Floats, Telemetry
 from rackbench.models.topology import RackParts
@@ -38,17 +38,16 @@ def find_throttling(
 ) -> Throttling:
     placed = place_stages(stages, telemetry)
     loaded = loaded_slots(placed, telemetry)
-    stretches = [Stretch(slots, stage.cap_w, stage.load is not None) for stage, slots in placed]
-    stretches = stretches or [Stretch(slice(0, len(loaded)), None, False)]
+    stretches = [Stretch(slots, stage.cap_w, stage.load) for stage, slots in placed]
+    stretches = stretches or [Stretch(slice(0, len(loaded)), None, None)]
     events, coverage, throttled = [], [], {}
-    top_clocks_mhz = _top_clocks_mhz(telemetry, [gpu for rack in racks for gpu in rack.gpus])
-    for entity, top_clock_mhz in top_clocks_mhz.items():
+    for entity, peers in (each for rack in racks for each in _peers(telemetry, rack.gpus).items()):
         gpu = Gpu(entity, telemetry)
         seen = watched(gpu) & loaded
-        coverage.append(np.count_nonzero(seen) / np.count_nonzero(loaded))
-        if signs := signs_of(gpu, stretches, top_clock_mhz):
+        coverage.append(float(seen[loaded].mean()))
+        if signs := signs_of(gpu, stretches, peers):
             throttled[entity] = np.any([sign.during for sign in signs], axis=0)
-            time_share = np.count_nonzero(throttled[entity] & seen) / max(np.count_nonzero(seen), 1)
+            time_share = float(throttled[entity][seen].mean()) if seen.any() else 0.0
             events.append(_first_event(gpu, signs, time_share))
     if not events:
         work_total = work_done(placed, telemetry, np.inf)
@@ -91,6 +90,13 @@ def _none_found(coverage: list[float]) -> str:
     return (
         "No GPU throttled. Running against a power cap that the test set, or the default one, does not count."
     )
+
+
+def _peers(telemetry: Telemetry, gpus: list[str]) -> dict[str, Peers]:
+    limit_w = np.full(len(telemetry.times_s), np.nan)
+    for gpu in gpus:
+        np.fmax(limit_w, telemetry.levels("power_limit_w", [gpu])[0], out=limit_w)
+    return {gpu: Peers(top_mhz, limit_w) for gpu, top_mhz in _top_clocks_mhz(telemetry, gpus).items()}
 
 
 def _top_clocks_mhz(telemetry: Telemetry, gpus: list[str]) -> dict[str, float]:

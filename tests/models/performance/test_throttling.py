@@ -126,3 +126,21 @@ def test_a_slow_poll_puts_the_onset_between_two_readings():
     times_s = np.arange(0, 600, 20)
     table = Table().gpu(times_s, temp_c=85, clock_event_reasons=(times_s > 401) * 0x20)
     assert table.throttling().time.timestamp() - START_S == pytest.approx(410, abs=1)
+
+
+@pytest.mark.parametrize(("without", "cause"), [(MISSING[2], "unknown"), (["power_limit_w"], "power")])
+def test_a_lowered_limit_shows_in_clock_and_power_where_limits_are_not_read(without, cause):
+    table = capped_ramp(without=without, sm_clock_mhz=1400, power_w=480, temp_c=60)
+    assert_onset(table.gpu(SECONDS, utilization_pct=99).throttling(), cause, 1)
+
+
+@pytest.mark.parametrize(("until_s", "found"), [(340, False), (600, True)])
+def test_a_limit_that_falls_behind_its_peers_counts_only_if_it_stays_there(until_s, found):
+    table = Table().stage(0.6, 0, 300).stage(1.0, 300, 600)
+    limit_w = np.repeat([420.0, 700.0], 300)
+    table.gpu(SECONDS, "rack1/node02/gpu0", power_limit_w=limit_w, power_w=limit_w, clock_event_reasons=4)
+    limit_w = np.where((SECONDS >= 310) & (until_s > SECONDS), 640, limit_w)
+    throttling = table.gpu(
+        SECONDS, power_limit_w=limit_w, power_w=limit_w, clock_event_reasons=4
+    ).throttling()
+    assert (throttling.found, throttling.after_load_s) == (found, 310 if found else None)
