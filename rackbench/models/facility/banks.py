@@ -50,8 +50,8 @@ def bank_gauges(
         read = np.isfinite(after_a)
         after_a, slots = after_a[read], loading.slots[read]
         steady_a = loading.timing.sustained(after_a, slots)
-        count = max(len(own), feed.banks.count or 0)
-        steps = partial(_steps, [circuit] * count, takeover, loading)
+        before_a = loading.timing.sustained(current_a[read], slots)
+        steps = partial(_steps, circuit, takeover.lost_names, steady_a / before_a if before_a else 1)
         yield breaker_gauge(
             f"{entity}/{name}", "bank", circuit, after_a, slots, steady_a, steps, takeover.lost_names
         )
@@ -131,12 +131,12 @@ def _moved_a(
     return np.where(np.isfinite(mirrored_a) & (len(known) == len(twins)), mirrored_a, moved_va * a_per_va)
 
 
-def _steps(banks: list[Circuit], takeover: Takeover, loading: Loading, capacity_w: float) -> list[Step]:
-    """Every feed is taken to have such banks, so that the walk is of the whole rack."""
-    steps = derating_steps(banks * len(loading.loads))
-    left_va = steps[-1][2] * (1 - len(takeover.lost) / len(loading.loads))
+def _steps(bank: Circuit, lost: str, growth: float, capacity_w: float) -> list[Step]:
+    """In watts of the whole rack. `growth` is what the loss does to the bank's current."""
+    (name, rule, nameplate_va), *derated = derating_steps([bank])
+    w_per_va = capacity_w * growth / derated[-1][2]
     return [
-        *steps,
-        ("Loss of a side", f"without {takeover.lost_names}", left_va),
-        ("Power factor and uneven load", "the fullest bank reaches its limit first", capacity_w),
+        (name, f"{rule} × {w_per_va:.2f} W in the rack for each VA on this bank", nameplate_va * w_per_va),
+        *((step, arithmetic, left_va * w_per_va) for step, arithmetic, left_va in derated),
+        ("Loss of a side", f"without {lost}, the bank carries {growth:.2f} times as much", capacity_w),
     ]

@@ -89,6 +89,8 @@ def test_a_bank_takes_over_its_twin_and_is_derated_once(banks, rated_a, standard
         pytest.approx(limit_a),
     )
     assert len(found.places) == 8
+    steps_w = [step.capacity_w for step in found.walk]
+    assert steps_w == sorted(steps_w, reverse=True)
 
 
 def test_a_bank_without_a_twin_grows_with_its_feed():
