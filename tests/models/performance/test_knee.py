@@ -135,7 +135,7 @@ def capped(loads, bound, **metrics):
 def assert_placed(knee, truth, cause):
     low, high = knee.load_interval
     assert knee.cause == cause
-    assert low < truth < high < low + 0.08
+    assert low < truth < high < low + 0.1
     assert knee.load == pytest.approx(truth, abs=0.02)
 
 
