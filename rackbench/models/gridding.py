@@ -28,7 +28,8 @@ class Grid(NamedTuple):
     job_samples: pl.DataFrame  # as they were read, in time order
 
 
-def build_grid(samples: pl.LazyFrame) -> Grid:
+def build_grid(samples: pl.LazyFrame, edges_s: list[float]) -> Grid:
+    """The axis also reaches every edge, so that a stage is as long whichever sources were read."""
     samples = samples.with_columns(pl.col("time").dt.epoch("us"))
     hours = (
         samples.group_by(*_NAMES, hour=pl.col("time") // _HOUR_US)
@@ -38,9 +39,11 @@ def build_grid(samples: pl.LazyFrame) -> Grid:
     series = _choose_sources(hours)
     finest_s = series["interval_s"].drop_nulls().to_numpy().min(initial=np.inf)
     natural_s = float(round(finest_s)) if 30 <= finest_s < np.inf else 1.0
-    starts, lengths = _segments(hours, natural_s)
+    edges = pl.DataFrame({"first_s": edges_s, "last_s": edges_s}).cast(pl.Float64)
+    spans = pl.concat([hours.select(edges.columns), edges])
+    starts, lengths = _segments(spans, natural_s)
     step_s = natural_s * max(1, math.ceil(len(series) * lengths.sum() / MAX_CELLS))
-    starts, lengths = _segments(hours, step_s)
+    starts, lengths = _segments(spans, step_s)
     offsets = starts - (np.cumsum(lengths) - lengths)  # from a slot of the axis to steps since the epoch
     times_s = (np.arange(lengths.sum()) + np.repeat(offsets, lengths)) * step_s
 
@@ -121,9 +124,9 @@ def _choose_sources(hours: pl.DataFrame) -> pl.DataFrame:
     return series.filter((best | at_another_time).over("entity", "metric"))
 
 
-def _segments(hours: pl.DataFrame, step_s: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _segments(spans: pl.DataFrame, step_s: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The first step and the length of each stretch that no silence of hours interrupts."""
-    spans = hours.group_by("hour").agg(pl.col("first_s").min(), pl.col("last_s").max()).sort("hour")
+    spans = spans.sort("first_s").with_columns(pl.col("last_s").cum_max())
     step_us = round(step_s * 1e6)
     firsts, lasts = (
         np.rint(spans[name].to_numpy() * 1e6).astype(np.int64) // step_us for name in ("first_s", "last_s")

@@ -24,7 +24,9 @@ class Study:
         self.missing: dict[str, str] = {}
         self.stages = list(recording.stages)
         starts_s = [stage.start_s for stage in self.stages if stage.start_s is not None]
-        self.telemetry = Telemetry(recording.samples, starts_s)
+        self.telemetry = Telemetry(
+            recording.samples, [*starts_s, *(stage.end_s for stage in self.stages if stage.end_s)]
+        )
         self.listed_racks = find_racks(recording, self.telemetry)
         self.racks = [rack for rack in self.listed_racks if rack.was_read] or self.listed_racks
         self.supply = Supply(

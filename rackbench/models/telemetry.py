@@ -25,17 +25,17 @@ class Telemetry:
     """Slot k of the axis holds what was read in [times_s[k], times_s[k] + step_s).
 
     The axis is evenly spaced, except that silences of hours are left out but for some empty slots.
-    `breaks_s` are the starts of stages: no reading stands for time before the one that it follows.
+    `breaks_s` are the edges of stages: no reading stands for time on the other side of one.
     """
 
     def __init__(self, samples: pl.LazyFrame, breaks_s: Iterable[float] = ()) -> None:
-        self._grid = build_grid(samples)
+        self._grid = build_grid(samples, edges_s := sorted(breaks_s))
         self.step_s, self.times_s, self.coarsened = (
             self._grid.step_s,
             self._grid.times_s,
             self._grid.coarsened,
         )
-        self._breaks = np.searchsorted(self.times_s, sorted(breaks_s))
+        self._breaks = np.searchsorted(self.times_s, edges_s)
         self._entities: dict[str, list[str]] = defaultdict(list)
         for entity, metric in sorted(self._grid.rows):
             self._entities[metric].append(entity)
