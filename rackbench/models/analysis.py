@@ -105,7 +105,7 @@ def _problems(study: Study) -> list[str]:
     ]
     unread = [rack.name for rack in study.listed_racks if rack not in study.racks]
     problems += [f"{name} is in the site file but was never read, so no figure covers it." for name in unread]
-    unrated = [rack.name for rack in study.racks if not (rack.settings and rack.settings.feeds)]
+    unrated = [rack.name for rack in study.racks if not (rack.settings and rack.settings.is_rated)]
     if unread or len(unrated) < len(study.racks):
         problems += [f"{name} has no feeds in the site file, so its headroom is unknown." for name in unrated]
     if study.telemetry.coarsened:

@@ -56,19 +56,27 @@ def find_racks(recording: Recording, telemetry: Telemetry) -> list[RackParts]:
     declared = {rack.name: rack for rack in recording.site.racks} if recording.site else {}
     metrics = ("power_w", "estimated_power_w", "current_a", "temp_c", "sm_clock_mhz", "supply_temp_c")
     members: dict[str, set[str]] = defaultdict(set)
+    panels = {panel.entity for panel in recording.site.panels} if recording.site else set()
     for entity in (entity for metric in metrics for entity in telemetry.entities(metric)):
-        members[entity.split("/")[0]].add(entity)
+        if _device(entity) not in panels:
+            members[entity.split("/")[0]].add(entity)
     kinds = recording.fact_texts("kind")
     racks = [
         _sort_parts(name, declared.get(name), members[name], kinds) for name in sorted({*members, *declared})
     ]
-    return [rack for rack in racks if rack.settings or rack.feeds or rack.nodes or rack.gpus]
+    # A hall with only sensors and coolers is no rack.
+    drawing = {_device(each) for metric in ("power_w", "current_a") for each in telemetry.entities(metric)}
+    return [rack for rack in racks if rack.settings or rack.gpus or drawing & {*rack.feeds, *rack.nodes}]
+
+
+def _device(entity: str) -> str:
+    return "/".join(entity.split("/")[:2])
 
 
 def _sort_parts(name: str, settings: Rack | None, entities: set[str], kinds: dict[str, str]) -> RackParts:
     gpus = sorted(entity for entity in entities if _GPU.search(entity) and entity.count("/") != 1)
     roles: dict[str, Role] = {}
-    for device in {"/".join(entity.split("/")[:2]) for entity in entities if "/" in entity}:
+    for device in {_device(entity) for entity in entities if "/" in entity}:
         own_name = device.partition("/")[2].lower()
         by_name = (role for pattern, role in _ROLE_BY_NAME.items() if re.search(pattern, own_name))
         roles[device] = _ROLE_BY_KIND.get(kinds.get(device, "")) or next(by_name, "node")

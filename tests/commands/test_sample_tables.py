@@ -154,3 +154,13 @@ def test_blank_loads_between_marks_and_old_mac_line_ends_are_read(tmp_path):
     (tmp_path / "t.csv").write_bytes(marked_table([0.6, "", "", 1, "", ""], line_end="\r"))
     stages = rackbench_json("analyze", tmp_path / "t.csv")["stages"]
     assert [(stage["load"], stage["power_w"]) for stage in stages] == [(0.6, 5000), (1, 5000)]
+
+
+def test_room_sensors_and_panels_are_no_part_of_the_total(tmp_path):
+    extra = "".join(
+        f"{START_S + s},hall/room,temp_c,24\n{START_S + s},hall/rpp1,power_w,9e4\n" for s in range(240)
+    )
+    (tmp_path / "t.csv").write_text(table(time=str) + extra)
+    panel = 'name = "rpp1", voltage_v = 415, phases = 3, breaker_a = 400'
+    (tmp_path / "site.toml").write_text(f"panels = [{{ {panel} }}]")
+    assert analyze(tmp_path / "t.csv", tmp_path / "site.toml").power.peak_w == 10_000.5

@@ -96,12 +96,6 @@ class Panel(Circuit):
     side: str | None = None  # the side of those racks that it feeds; by default all of them
     other_load_w: float | None = Field(default=None, ge=0)  # all else on it, where it is not metered
 
-    @model_validator(mode="after")
-    def _named_as_one(self) -> Self:
-        if "panel" not in self.name.lower():
-            raise ValueError('the name must contain "panel", so that its meter is not taken for a node')
-        return self
-
     @property
     def entity(self) -> str:
         return f"hall/{self.name}"

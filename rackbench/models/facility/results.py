@@ -95,12 +95,3 @@ class Headroom(Result):
     walk: list[WalkStep]
     places: list[Place] = []  # tightest first
     notes: list[str] = []
-
-
-class RackFindings(Result):
-    name: str
-    cooling: str | None
-    nodes: int | None
-    gpus: int | None
-    power: Power | None
-    headroom: Headroom | None

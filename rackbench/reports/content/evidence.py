@@ -2,7 +2,7 @@
 
 from rackbench.core.units import format_duration, format_power
 from rackbench.models.cost.results import Cost
-from rackbench.models.facility.results import Headroom, Level, OtherDraw, Power
+from rackbench.models.facility.results import Level, OtherDraw, Power
 from rackbench.models.findings import Findings
 from rackbench.reports import wording
 from rackbench.reports.content.stages import curve_name
@@ -17,7 +17,6 @@ from rackbench.reports.sections import (
     Table,
     TimelinePlot,
     TornadoPlot,
-    WalkPlot,
 )
 
 LEVELS: dict[Level, str] = {"feeds": "the feeds", "nodes": "the nodes", "gpus": "the GPUs only"}
@@ -84,45 +83,6 @@ def _power_in_words(power: Power) -> str:
         f"{wording.number(power.energy_j / 3.6e6)} kWh.{idle} Measured at {LEVELS[power.measured_at]}, "
         f"with complete readings for {wording.percent(power.coverage)} of that time."
     )
-
-
-def headroom_section(findings: Findings) -> Section:
-    headroom = findings.headroom
-    if headroom is None:
-        return Section("Headroom", [])
-    caption = (
-        f"From the nameplate down to what is usable at {headroom.place}. The sustained draw is the highest "
-        f"mean over {format_duration(headroom.steady_window_s)}."
-    )
-    return Section(
-        "Headroom after derating",
-        [
-            Paragraph(headroom.summary),
-            Chart(WalkPlot(headroom), caption),
-            _walk_table(headroom),
-            Bullets(headroom.notes),
-            Bullets(_headroom_of_each_rack(findings), "Each rack"),
-        ],
-    )
-
-
-def _walk_table(headroom: Headroom) -> Table:
-    return Table(
-        [
-            Column("Step", [wording.capitalized(step.name) for step in headroom.walk], numeric=False),
-            Column("Arithmetic", [step.rule for step in headroom.walk], numeric=False),
-            Column("Leaves", [format_power(step.capacity_w) for step in headroom.walk]),
-        ]
-    )
-
-
-def _headroom_of_each_rack(findings: Findings) -> list[str]:
-    if len(findings.racks) < 2:
-        return []
-    return [
-        f"{rack.name}: {rack.headroom.summary if rack.headroom else 'not determined.'}"
-        for rack in findings.racks
-    ]
 
 
 def cost_section(findings: Findings) -> Section:

@@ -8,6 +8,7 @@ from rackbench.reports import wording
 from rackbench.reports.content import evidence
 from rackbench.reports.content.answers import key_figures
 from rackbench.reports.content.behavior import slowdowns_section, sustained_section
+from rackbench.reports.content.headroom import headroom_section
 from rackbench.reports.content.heat import heat_section
 from rackbench.reports.content.stages import stages_section
 from rackbench.reports.content.throttling import outliers_section, throttling_section
@@ -54,7 +55,7 @@ FULL: Outline = (
     sustained_section,
     heat_section,
     evidence.power_section,
-    evidence.headroom_section,
+    headroom_section,
     evidence.cost_section,
 )
 

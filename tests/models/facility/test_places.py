@@ -219,7 +219,6 @@ def test_a_panel_is_not_summed_without_one_of_its_racks():
         ({"racks": ["rack9"]}, "rack9"),
         ({"side": "C"}, "rack1 lacks"),
         ({"racks": ["rack1"] * 2}, "twice"),
-        ({"name": "rpp1"}, "must contain"),
     ],
 )
 def test_a_panel_must_feed_what_exists(panel, message):
