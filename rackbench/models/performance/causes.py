@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rackbench.models.performance.placing import (
     HELD_SHARE,
@@ -13,6 +12,7 @@ from rackbench.models.performance.placing import (
     between,
     by_draw,
     by_heat,
+    by_surge,
     by_waiting,
     held_from,
 )
@@ -32,7 +32,6 @@ _WAITS: dict[Cause, tuple[str, str]] = {
     "storage": ("data_time_s", "waiting for data"),
 }
 _SURGE_FACTOR = 3
-_ONSET_SHARE = 0.1  # of the whole rise
 _LEAST_CONGESTION_PER_S = 1.0
 _LEAST_IOWAIT_PCT = 2.0
 _LEAST_WAIT_SHARE = 0.01
@@ -125,7 +124,7 @@ def _waits(readings: StageReadings, sweep: Sweep) -> Iterator[Limit]:
 
 def _surges(readings: StageReadings, sweep: Sweep) -> Iterator[Limit]:
     def clue(levels: Floats) -> Clue | None:
-        return _by_idling(readings, sweep) or between(readings.loads, held_from(_risen(levels)))
+        return _by_idling(readings, sweep) or by_surge(readings.loads, levels)
 
     for metric, name in _CONGESTION_COUNTERS.items():
         rates = readings.rates_per_s(metric)
@@ -145,11 +144,6 @@ def _by_idling(readings: StageReadings, sweep: Sweep) -> Clue | None:
 
 def _surged(levels: Floats, least: float) -> bool:
     return bool(levels[-1] > least and levels[-1] > _SURGE_FACTOR * levels[0])
-
-
-def _risen(levels: Floats) -> NDArray[np.bool_]:
-    risen: NDArray[np.bool_] = levels - levels[0] > _ONSET_SHARE * (levels[-1] - levels[0])
-    return risen
 
 
 def _unused_power(readings: StageReadings, sweep: Sweep, throttling: Throttling | None) -> Iterator[Limit]:

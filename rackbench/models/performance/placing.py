@@ -10,10 +10,11 @@ from rackbench.models.performance.stage_readings import StageReadings
 from rackbench.models.telemetry import Floats
 
 HELD_SHARE = 0.975  # of what was asked for
-_LEAST_ERROR = 0.01  # of load: how closely a ramp hits its target
-_REACH_ERROR = 0.1  # of the distance over which a line is carried
+_LEAST_ERROR = 0.01  # of load
+_REACH_ERROR = 0.08  # of the distance over which a line is carried
 _ROUGH_REACH_ERROR = 0.3
 _STEEPEST_PLATEAU = 0.5  # of the slope that was asked for
+_ONSET_SHARE = 0.1  # of the whole rise
 _LEAST_LOST_SHARE = 0.01
 _MISLEADING_SHARE = 0.03  # how often a clue is taken to be about something else
 
@@ -106,7 +107,7 @@ def by_draw(readings: StageReadings, draws_w: Floats) -> Clue | None:
             return None
         sloped = (level - slope * loads[first]) / (1 - slope)
     place = (level + sloped) / 2
-    errors = [_REACH_ERROR * (loads[first] - place), reach_error * (place - loads[first - 1])]
+    errors = [_REACH_ERROR * (loads[first] - loads[first - 1]), reach_error * (place - loads[first - 1])]
     return _near(place, (level - sloped) / 2, *errors)
 
 
@@ -145,7 +146,7 @@ def by_waiting(sweep: Sweep, lost: Floats, rough: bool = False) -> Clue | None:
     Without it throughput would have kept rising. The limit binds where that curve gives what the job got.
     """
     loads, throughputs, noise, _ = sweep
-    first = held_from(lost > max(_LEAST_LOST_SHARE, 0.1 * lost[-1]))
+    first = held_from(lost > max(_LEAST_LOST_SHARE, _ONSET_SHARE * lost[-1]))
     if not 0 < first < len(loads) or not (lost < 1).all():
         return None
     free = np.polyfit(np.log(loads), np.log(throughputs / (1 - lost)), 2, w=1 / noise)
@@ -156,5 +157,16 @@ def by_waiting(sweep: Sweep, lost: Floats, rough: bool = False) -> Clue | None:
     return _near(place, (_ROUGH_REACH_ERROR if rough else 2 * _REACH_ERROR) * (loads[first] - place))
 
 
+def by_surge(loads: Floats, levels: Floats) -> Clue | None:
+    """A sign of congestion grows with the excess demand, so its line leads back to where that began."""
+    rises = levels - levels[0]
+    first = held_from(rises > _ONSET_SHARE * rises[-1])
+    if first + 1 < len(loads) and rises[first + 1] > rises[first]:
+        reach = rises[first] * (loads[first + 1] - loads[first]) / (rises[first + 1] - rises[first])
+        if reach < 1.5 * (loads[first] - loads[first - 1]):
+            return _near(loads[first] - reach, _LEAST_ERROR / 2, _ROUGH_REACH_ERROR * reach)
+    return between(loads, first)
+
+
 def _near(place: float, *errors: float) -> Clue:
-    return Clue(float(place), float(place), float(np.linalg.norm([_LEAST_ERROR, *errors])))
+    return Clue(float(place), float(place), float(np.linalg.norm([_LEAST_ERROR / 3, *errors])))
