@@ -148,7 +148,7 @@ def _bends(
     if np.interp(place, loads, fitted) < NEAR_PEAK_SHARE * fitted[-1]:
         return False  # more power still buys work
     gain = (smooth_misfit - hinge.misfit) / inflation
-    return bool(gain > max(_CLEAR_GAIN, 2 * np.log(len(sweep.loads))) or gain_at_clue > _CORROBORATED_GAIN)
+    return bool(gain > 3 * np.log(len(sweep.loads)) or gain_at_clue > _CORROBORATED_GAIN)
 
 
 def _rising(sweep: Sweep, line: Line, smooth: Fit, inflation: float, tested: str) -> Knee:
