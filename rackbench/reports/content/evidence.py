@@ -4,6 +4,7 @@ from rackbench.core.units import format_duration, format_power
 from rackbench.models.cost.results import Cost
 from rackbench.models.facility.results import Level, OtherDraw, Power
 from rackbench.models.findings import Findings
+from rackbench.models.performance.results import Knee
 from rackbench.reports import wording
 from rackbench.reports.content.stages import curve_name
 from rackbench.reports.sections import (
@@ -51,10 +52,19 @@ def curves_section(findings: Findings) -> Section:
             "Bars and bands are 95% intervals; a short bar hides behind its point."
         )
         blocks += [
-            Paragraph(which + curve.knee.summary),
+            Paragraph(which + curve.knee.summary + _best_per_kw(curve.knee, findings.work_unit)),
             Chart(CurvePlot(stages, curve.knee, throttled, findings.work_unit), caption),
         ]
     return Section("Throughput against load", blocks)
+
+
+def _best_per_kw(knee: Knee, work_unit: str) -> str:
+    if knee.most_efficient_load is None or knee.best_throughput_per_kw is None:
+        return ""
+    rate = f"{wording.number(knee.best_throughput_per_kw)} {work_unit} per s"
+    return (
+        f" A kilowatt does the most work at {wording.whole_percent(knee.most_efficient_load)} load: {rate}."
+    )
 
 
 def power_section(findings: Findings) -> Section:
