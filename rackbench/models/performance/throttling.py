@@ -40,18 +40,19 @@ def find_throttling(
     loaded = loaded_slots(placed, telemetry)
     stretches = [Stretch(slots, stage.cap_w, stage.load) for stage, slots in placed]
     stretches = stretches or [Stretch(slice(0, len(loaded)), None, None)]
-    events, coverage, throttled = [], [], {}
+    events, coverage, throttled, without_reasons = [], [], {}, 0
     for entity, peers in (each for rack in racks for each in _peers(telemetry, rack.gpus).items()):
         gpu = Gpu(entity, telemetry)
         seen = watched(gpu) & loaded
         coverage.append(float(seen[loaded].mean()))
+        without_reasons += not gpu.has("clock_event_reasons")
         if signs := signs_of(gpu, stretches, peers):
             throttled[entity] = np.any([sign.during for sign in signs], axis=0)
             time_share = float(throttled[entity][seen].mean()) if seen.any() else 0.0
             events.append(_first_event(gpu, signs, time_share))
     if not events:
         work_total = work_done(placed, telemetry, np.inf)
-        return Throttling(found=False, summary=_none_found(coverage), work_total=work_total)
+        return Throttling(found=False, summary=_none_found(coverage, without_reasons), work_total=work_total)
     events.sort(key=lambda event: (event.slot, not event.reported))
     first, lost = events[0], clocks_lost(throttled, stretches, telemetry, racks)
     gpus = [_throttled_gpu(event, telemetry, lost[event.entity]) for event in events]
@@ -76,7 +77,7 @@ def find_throttling(
     )
 
 
-def _none_found(coverage: list[float]) -> str:
+def _none_found(coverage: list[float], without_reasons: int) -> str:
     if not any(coverage):
         raise NotEnoughEvidence(
             "Nothing recorded could show throttling. Record each GPU's `clock_event_reasons`, or its clock, "
@@ -86,6 +87,12 @@ def _none_found(coverage: list[float]) -> str:
         return (
             f"No throttling was seen, but the readings that could show it cover only {np.mean(coverage):.0%} "
             "of the GPU time. Check the GPU sources."
+        )
+    if without_reasons:
+        return (
+            f"No throttling was seen, but {without_reasons} of {len(coverage)} GPUs gave no "
+            "`clock_event_reasons`. Record them: clocks and power miss a slowdown of under 5%, "
+            "and one that holds from the start of a stage."
         )
     return (
         "No GPU throttled. Running against a power cap that the test set, or the default one, does not count."

@@ -77,6 +77,12 @@ def test_power_alone_cannot_show_throttling():
         Table().gpu(SECONDS, power_w=500, temp_c=90).throttling()
 
 
+def test_gpus_without_reason_bits_are_not_cleared():
+    mild = capped_ramp(without=["clock_event_reasons"], sm_clock_mhz=1900, power_w=680, temp_c=90)
+    assert "1 of 1 GPUs gave no `clock_event_reasons`" in mild.throttling().summary
+    assert capped_ramp().throttling().summary.startswith("No GPU throttled.")
+
+
 def test_gpus_that_were_seldom_read_are_not_cleared():
     table = Table().gpu(SECONDS, power_w=500).gpu(SECONDS[:60], clock_event_reasons=0)
     assert "only 10%" in table.throttling().summary
