@@ -23,6 +23,7 @@ _HOT_MARGIN_K = 2.0
 _HOT_BELOW_SLOWDOWN_K = 6.0  # the driver starts to slow a GPU before its hardware does
 _WARM_C = 70.0
 _SLOW_SHARE = 0.95
+_SLOW_WHEN_HOT_SHARE = 0.98  # heat and unused power must show too
 _MUCH_SLOWER_SHARE = 0.9
 _UNDER_LIMIT_SHARE = 0.985
 _BUSY_POWER_SHARE = 0.45
@@ -141,7 +142,8 @@ def _inferred(gpu: Gpu, stretches: Sequence[Stretch], top_clock_mhz: float) -> I
     # Sensors differ in what they read at the cap. While cool and steady, only the cap slows a GPU.
     capped = share[busy & below_top & ~below_earlier & ~hot & limit_known]
     at_cap = min(1.0, median_of(capped[:: len(capped) // 1000 + 1])) if len(capped) >= _LASTING_S else 1.0
-    slow = busy & np.where(limit_known, below_top, below_earlier)
+    sagged = (clock_mhz < _SLOW_WHEN_HOT_SHARE * earlier_mhz) & (not flags_read)
+    slow = busy & (sagged | np.where(limit_known, below_top, below_earlier))
     held = _with_lead_in(gpu, slow & hot & (share < _UNDER_LIMIT_SHARE * at_cap))
     text = "ran hot, with its clock down and its power below the limit"
     yield Sign("thermal", held, text, "sm_clock_mhz", False)

@@ -91,7 +91,7 @@ def _none_found(coverage: list[float], without_reasons: int) -> str:
     if without_reasons:
         return (
             f"No throttling was seen, but {without_reasons} of {len(coverage)} GPUs gave no "
-            "`clock_event_reasons`. Record them: clocks and power miss a slowdown of under 5%, "
+            "`clock_event_reasons`. Record them: clocks and power miss a slight slowdown, "
             "and one that holds from the start of a stage."
         )
     return (

@@ -78,7 +78,7 @@ def test_power_alone_cannot_show_throttling():
 
 
 def test_gpus_without_reason_bits_are_not_cleared():
-    mild = capped_ramp(without=["clock_event_reasons"], sm_clock_mhz=1900, power_w=680, temp_c=90)
+    mild = capped_ramp(without=["clock_event_reasons"], sm_clock_mhz=1790, power_w=695, temp_c=90)
     assert "1 of 1 GPUs gave no `clock_event_reasons`" in mild.throttling().summary
     assert capped_ramp().throttling().summary.startswith("No GPU throttled.")
 
@@ -150,3 +150,8 @@ def test_a_limit_that_falls_behind_its_peers_counts_only_if_it_stays_there(until
         SECONDS, power_limit_w=limit_w, power_w=limit_w, clock_event_reasons=4
     ).throttling()
     assert (throttling.found, throttling.after_load_s) == (found, 310 if found else None)
+
+
+def test_a_hot_gpu_that_sags_a_little_is_throttled():
+    table = capped_ramp(without=MISSING[2], sm_clock_mhz=1745, power_w=670, temp_c=90)
+    assert_onset(table.throttling(), "thermal", 1)
