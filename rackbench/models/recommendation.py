@@ -6,6 +6,7 @@ from rackbench.core.units import format_power
 from rackbench.models.facility.results import Headroom
 from rackbench.models.findings import Recommendation, StageFindings
 from rackbench.models.performance.results import Knee, Throttling
+from rackbench.models.performance.sweep import RUN_TO_RUN_NOISE
 
 _RELIEF = {
     "thermal": "Cool the GPUs better (colder supply, more flow or more air), then ramp again.",
@@ -43,7 +44,11 @@ def recommend(
         load=best.load,
         stage=best.number,
         summary=f"Run at {best.load:.0%} load{draw}{_cap(best)}{_proviso(unchecked)}.",
-        why=[f"It gives {merit} among the loads that were tested and not ruled out.", *rejected],
+        why=[
+            f"It gives {merit} among the loads that were tested and not ruled out.",
+            *_as_good(candidates, best),
+            *rejected,
+        ],
         to_go_higher=to_go_higher,
     )
 
@@ -82,6 +87,16 @@ def _merit(repeats: Sequence[StageFindings], priced: bool) -> float:
         for stage in _usable(repeats)
     ]
     return sum(scores) / len(scores)
+
+
+def _as_good(candidates: Sequence[Sequence[StageFindings]], best: StageFindings) -> list[str]:
+    """On a plateau the best stage is only the luckiest one."""
+    floor = (1 - 2 * RUN_TO_RUN_NOISE) * (best.throughput or 0)
+    for repeats in candidates:
+        lower = _usable(repeats)[-1]
+        if (lower.load or 0) < (best.load or 0) and (lower.throughput or 0) >= floor:
+            return [f"{lower.load:.0%} does the same work within the noise: choose it if power is scarce."]
+    return []
 
 
 def _unchecked(stage: StageFindings, headroom: Headroom | None) -> list[str]:

@@ -63,6 +63,7 @@ class SimulatedRack:
             nodes=design.hostnames,
             gpus_per_node=design.gpus_per_node,
             redundancy="2N",
+            coolant="water",
         )
         feeds = [
             _table("racks.feeds", name=name, voltage_v=design.voltage_v, phases=3, breaker_a=design.breaker_a)

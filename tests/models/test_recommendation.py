@@ -55,3 +55,7 @@ def test_what_could_not_be_checked_stands_in_the_advice_itself():
     summary = choose(stage(0.6, 60, headroom_w=None, throttled=None)).summary
     assert "the supply can carry it" in summary
     assert "do not throttle" in summary
+
+
+def test_a_lower_load_that_does_the_same_work_is_named():
+    assert "90% does the same work" in choose(stage(0.6, 80), stage(0.9, 100), stage(1.0, 100.5)).why[1]

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-THERMAL_BITS, POWER_BRAKE_BIT = 0x20 | 0x40, 0x80  # of NVML's clock event reasons
+from rackbench.core import reasons
 
 # cooling: it slows a job only by heating GPUs. clock: a symptom. The rest are causes.
 Kind = Literal["cooling", "heat", "thermal", "power", "network", "storage", "workload", "clock"]
@@ -41,9 +41,13 @@ SIGNALS = (
     *COOLING,
     Signal("temp_c", "the temperature", "heat", 1, 3, on="gpus"),
     Signal("memory_temp_c", "the memory temperature", "heat", 1, 3, on="gpus"),
-    Signal("clock_event_reasons", "a thermal slowdown", "thermal", 1, 0.2, weight=DIRECT, bits=THERMAL_BITS),
+    Signal(
+        "clock_event_reasons", "a thermal slowdown", "thermal", 1, 0.2, weight=DIRECT, bits=reasons.THERMAL
+    ),
     Signal("thermal_throttle_s_total", "time in thermal slowdown", "thermal", 1, 0.1, weight=DIRECT),
-    Signal("clock_event_reasons", "the power brake", "power", 1, 0.2, weight=DIRECT, bits=POWER_BRAKE_BIT),
+    Signal(
+        "clock_event_reasons", "the power brake", "power", 1, 0.2, weight=DIRECT, bits=reasons.POWER_BRAKE
+    ),
     POWER_LIMIT,
     LOST_FEED,
     Signal("voltage_v", "the voltage", "power", -1, 10, 0.07),

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rackbench.core import reasons
 from rackbench.models.performance.placing import (
     HELD_SHARE,
     Clue,
     asked_w,
     between,
+    by_demand,
     by_draw,
     by_heat,
     by_surge,
@@ -42,7 +44,7 @@ _AT_LIMIT_SHARE = 0.95
 _UNBOUND_SHARE = 0.7
 _LEAST_POWER_RISE = 0.05
 _SAME_CLOCK_SHARE = 0.003
-_HOLDING_BITS = 0x4 | 0x8 | 0x20 | 0x40 | 0x80  # NVML's reasons: the power cap and every slowdown
+_HOLDING_BITS = reasons.POWER_CAP | reasons.SLOWDOWN
 _BUSY_PCT = 90
 
 
@@ -152,7 +154,7 @@ def _unused_power(readings: StageReadings, sweep: Sweep, throttling: Throttling 
         draws_w = np.array([stage.power_w for stage in readings.stages], dtype=float)
     if not (drawn := by_draw(readings, draws_w)):
         return
-    unused = "power stopped following the load"
+    unused, drawn = "power stopped following the load", by_demand(readings, drawn)
     if idling := _by_idling(readings, sweep):
         yield Limit("unknown", f"{unused} as the GPUs began to wait, and nothing shows for what", idling)
     elif throttling and not throttling.found and _busy_at_top_clock(readings):

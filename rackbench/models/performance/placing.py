@@ -15,6 +15,7 @@ _REACH_ERROR = 0.08  # of the distance over which a line is carried
 _ROUGH_REACH_ERROR = 0.3
 _STEEPEST_PLATEAU = 0.5  # of the slope that was asked for
 _ONSET_SHARE = 0.1  # of the whole rise
+_SURGE_LEAD = 0.025  # of load; queues build up a little before they cost work
 _LEAST_LOST_SHARE = 0.01
 _MISLEADING_SHARE = 0.03  # how often a clue is taken to be about something else
 
@@ -121,11 +122,22 @@ def by_heat(readings: StageReadings, first_throttled: int) -> Clue | None:
     drawn = by_draw(readings, readings.by_gpu("power_w")[hottest])
     warmed = _by_temperature(readings.loads, temperatures_c[hottest], first_throttled)
     average = by_draw(readings, readings.of_gpus("power_w"))
-    clues = [clue for clue in (drawn, warmed, average) if clue and clue.low == clue.high]
-    if not clues:
-        return drawn
-    places = [clue.low for clue in clues]
-    return Clue(min(places), max(places), min(clue.error for clue in clues))
+    return _spanning(drawn, warmed, average) or drawn
+
+
+def by_demand(readings: StageReadings, average: Clue) -> Clue:
+    """A synchronous job gains until its hungriest GPU has enough, which is later than the average one."""
+    draws_w = readings.by_gpu("power_w")
+    draws_w = draws_w[np.isfinite(draws_w).all(axis=1)]
+    hungriest = by_draw(readings, draws_w[draws_w[:, -1].argmax()]) if len(draws_w) else None
+    return _spanning(average, hungriest) or average
+
+
+def _spanning(*clues: Clue | None) -> Clue | None:
+    """From the lowest to the highest of those that name one place."""
+    exact = [clue for clue in clues if clue and clue.low == clue.high]
+    places = [clue.low for clue in exact]
+    return Clue(min(places), max(places), min(clue.error for clue in exact)) if exact else None
 
 
 def _by_temperature(loads: Floats, temperatures_c: Floats, first_throttled: int) -> Clue | None:
@@ -164,7 +176,8 @@ def by_surge(loads: Floats, levels: Floats) -> Clue | None:
     if first + 1 < len(loads) and rises[first + 1] > rises[first]:
         reach = rises[first] * (loads[first + 1] - loads[first]) / (rises[first + 1] - rises[first])
         if reach < 1.5 * (loads[first] - loads[first - 1]):
-            return _near(loads[first] - reach, _LEAST_ERROR / 2, _ROUGH_REACH_ERROR * reach)
+            onset = _near(loads[first] - reach, _LEAST_ERROR / 2, _ROUGH_REACH_ERROR * reach)
+            return onset._replace(high=onset.low + _SURGE_LEAD)
     return between(loads, first)
 
 

@@ -5,17 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rackbench.core import reasons
 from rackbench.models.performance.gpu_readings import BUSY_PCT, Gpu, Mask, Slots, median_of
 from rackbench.models.result import Cause
 from rackbench.models.telemetry import Floats
 
-# NVML's clock event reasons. The power cap (0x4), idling (0x1) and set clocks (0x2) are not throttling.
-_IDLE_BIT = 0x1
-_POWER_CAP_BIT = 0x4
-_THERMAL_BITS = 0x20 | 0x40
-_POWER_BRAKE_BIT = 0x80
-_HARDWARE_SLOWDOWN_BIT = 0x8
-_SLOWDOWN_BITS = _THERMAL_BITS | _POWER_BRAKE_BIT | _HARDWARE_SLOWDOWN_BIT
 _COUNTED_SHARE = 0.01  # a counter gains microseconds now and then on a healthy GPU
 
 HOT_C = 83.0  # for a GPU that reports no limit of its own
@@ -77,13 +71,13 @@ def signs_of(gpu: Gpu, stretches: Sequence[Stretch], peers: Peers) -> list[Sign]
 
 def _flagged(gpu: Gpu) -> Iterator[Sign]:
     metric = "clock_event_reasons"
-    if not np.fmax.reduce(gpu.level(metric)) >= _HARDWARE_SLOWDOWN_BIT:
+    if not np.fmax.reduce(gpu.level(metric)) >= reasons.HARDWARE_SLOWDOWN:
         return
     bits = np.fmax(gpu.level(metric), 0).astype(np.uint16)
-    bits[bits & _IDLE_BIT > 0] = 0
-    yield Sign("thermal", bits & _THERMAL_BITS > 0, "reported a thermal slowdown", metric, True)
-    yield Sign("power", bits & _POWER_BRAKE_BIT > 0, "reported the external power brake", metric, True)
-    unexplained = bits & _SLOWDOWN_BITS == _HARDWARE_SLOWDOWN_BIT
+    bits[bits & reasons.IDLE > 0] = 0
+    yield Sign("thermal", bits & reasons.THERMAL > 0, "reported a thermal slowdown", metric, True)
+    yield Sign("power", bits & reasons.POWER_BRAKE > 0, "reported the external power brake", metric, True)
+    unexplained = bits & reasons.SLOWDOWN == reasons.HARDWARE_SLOWDOWN
     yield Sign("unknown", unexplained, "reported a hardware slowdown and no reason", metric, True)
 
 
@@ -150,7 +144,7 @@ def _inferred(gpu: Gpu, stretches: Sequence[Stretch], top_clock_mhz: float) -> I
     working = ((busy & limit_known) | (utilization_pct >= BUSY_PCT)) & ~hot
     fallen = working & (clock_mhz < _MUCH_SLOWER_SHARE * earlier_mhz) & (share < _MUCH_SLOWER_SHARE * at_cap)
     if flags_read:
-        fallen &= ~limit_known & (gpu.level("clock_event_reasons") == _POWER_CAP_BIT)
+        fallen &= ~limit_known & (gpu.level("clock_event_reasons") == reasons.POWER_CAP)
     if (fallen := _lasting(gpu, fallen, "sm_clock_mhz")).any():
         cause = "power" if flags_read else _cause_by_temperature(gpu, fallen)
         yield Sign(cause, fallen, "lost both clock speed and power while busy", "sm_clock_mhz", False)
