@@ -14,9 +14,10 @@ from rackbench.benchmark.journal import Setting
 from rackbench.benchmark.readings import Readings
 from rackbench.core.errors import InputError, RackbenchError
 from rackbench.core.run.reader import open_run
-from rackbench.core.settings.plan import Plan, Work
+from rackbench.core.settings.plan import Plan
 from rackbench.core.settings.site import Site
 from rackbench.core.settings.sources import Source
+from rackbench.core.settings.work import Work
 from rackbench.models.evidence import readiness
 from rackbench.models.evidence.reconcile import power_conflicts
 from rackbench.models.evidence.results import Disk, Pilot, SourceFigures

@@ -10,7 +10,7 @@ from rackbench.benchmark.waiting import Stop, name_some
 from rackbench.core.errors import InputError
 from rackbench.core.metrics import CATALOG
 from rackbench.core.rows import Series
-from rackbench.core.settings.plan import Limits
+from rackbench.core.settings.limits import Limits
 from rackbench.core.settings.site import Site
 from rackbench.models.facility.derating import continuous_limit_a
 

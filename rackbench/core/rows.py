@@ -56,7 +56,9 @@ class Stage(NamedTuple):
     """A stretch under one setting. Stored when it starts and again when it ends; the last row counts."""
 
     number: int
-    kind: Literal["idle", "ramp", "sustain", "window"]  # a window is a timed job whose load nobody set
+    kind: Literal[
+        "idle", "ramp", "sustain", "spike", "drill", "window"
+    ]  # a window: a job whose load nobody set
     load: float | None
     start_s: float | None
     end_s: float | None
@@ -66,6 +68,8 @@ class Stage(NamedTuple):
     repeat: int = 0
     cap_w: float | None = None  # the limit for each GPU that the test set
     note: str | None = None  # why it stopped
+    control: str | None = None  # what set the load, in a run of our own
+    variant: str | None = None  # what else sets its curve apart, such as a placement
 
 
 class Poll(NamedTuple):

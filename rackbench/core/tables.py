@@ -39,6 +39,8 @@ STAGES = pl.Schema(
         "repeat": pl.Int64,
         "cap_w": pl.Float64,
         "note": pl.String,
+        "control": pl.String,
+        "variant": pl.String,
     }
 )
 POLLS = pl.Schema(

@@ -1,12 +1,14 @@
 """The plan file: which loads to test, for how long, and with what work."""
 
 from itertools import pairwise
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import Field, StrictFloat, field_validator, model_validator
 
 from rackbench.core.settings.base import Seconds, Settings
-from rackbench.core.settings.sources import RelativePath
+from rackbench.core.settings.control import ControlChoice
+from rackbench.core.settings.limits import Limits
+from rackbench.core.settings.work import Work
 
 
 class Hold(Settings):
@@ -20,30 +22,12 @@ class Hold(Settings):
         return self
 
 
-class Limits(Settings):
-    # Above the 87 °C at which GPUs begin to throttle, so that the onset is seen; below their shutdown.
-    gpu_temp_c: float = Field(default=90.0, gt=0, le=105)
-
-
-class Work(Settings):
-    command: list[str] | None = Field(default=None, min_length=1)
-    follow: RelativePath | None = None
-    launcher: Literal["local"] = "local"
-    work_unit: str = Field(default="units", min_length=1)
-
-    @model_validator(mode="after")
-    def _one_job(self) -> Self:
-        if (self.command is None) == (self.follow is None):
-            raise ValueError("needs either command (a job to start) or follow (the log of one that runs)")
-        return self
-
-
 class Plan(Settings):
     name: str = "ramp"
     loads: list[StrictFloat] = Field(default=[0.60, 0.75, 0.90, 1.00], min_length=1, max_length=100)
     hold: Hold = Hold()
     sustain_s: Seconds | None = Field(default=None, alias="sustain")
-    control: Literal["nvidia-smi"] = "nvidia-smi"
+    control: ControlChoice = "nvidia-smi"
     limits: Limits = Limits()
     workload: Work
 

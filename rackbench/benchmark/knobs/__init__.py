@@ -1,0 +1,1 @@
+"""The ways to set how hard a rack works."""
