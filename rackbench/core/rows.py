@@ -56,9 +56,7 @@ class Stage(NamedTuple):
     """A stretch under one setting. Stored when it starts and again when it ends; the last row counts."""
 
     number: int
-    kind: Literal[
-        "idle", "ramp", "sustain", "spike", "drill", "window"
-    ]  # a window: a job whose load nobody set
+    kind: Literal["idle", "ramp", "sustain", "spike", "drill", "window"]  # nobody set a window's load
     load: float | None
     start_s: float | None
     end_s: float | None
