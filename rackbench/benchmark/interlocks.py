@@ -1,94 +1,182 @@
 """The readings that must stay fresh and inside their limits for as long as a machine is changed."""
 
-import math
-import re
+from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
-from rackbench.benchmark.gpus import Gpu
+from rackbench.benchmark.guards.cooling import Cooling
+from rackbench.benchmark.guards.electrical import after_a_loss, bank_guards, phase_guards
+from rackbench.benchmark.guards.frozen import Frozen
+from rackbench.benchmark.guards.guard import Guard, Judged, Margin, is_within
 from rackbench.benchmark.readings import Readings
 from rackbench.benchmark.waiting import Stop, name_some
 from rackbench.core.errors import InputError
-from rackbench.core.metrics import CATALOG
 from rackbench.core.rows import Series
 from rackbench.core.settings.limits import Limits
+from rackbench.core.settings.racks import Rack
 from rackbench.core.settings.site import Site
-from rackbench.models.facility.derating import continuous_limit_a
+
+__all__ = ["Coolant", "Interlocks", "Margin"]
 
 STALE_AFTER_S = 10.0
 SLOWEST_GUARD_S = 30.0
 
 
-class Guard(NamedTuple):
-    series: Series
-    interval_s: float
-    limit: float = math.inf
-    hazard: str = ""
+class Coolant(NamedTuple):
+    """The highest of each, or None where there is no sensor."""
+
+    supply_c: float | None
+    return_c: float | None
+    flow_lpm: float | None
 
 
 class Interlocks:
-    def __init__(self, site: Site, limits: Limits, gpus: list[Gpu], readings: Readings) -> None:
-        self._site, self._readings = site, readings
+    """Figures are there once `check` has passed. A sensor is guarded from its first reading on."""
+
+    def __init__(self, site: Site, limits: Limits, gpu_entities: list[str], readings: Readings) -> None:
+        self._site, self._limits, self._readings = site, limits, readings
+        self._gpus = [getattr(each, "entity", each) for each in gpu_entities]
         self._feeds = {rack.feed_entity(feed): feed for rack in site.racks for feed in rack.feeds}
-        self._feed_power = [Series(entity, "power_w") for entity in self._feeds]
-        self._gpu_temperatures = [Series(gpu.entity, "temp_c") for gpu in gpus]
-        self._fixed = [self._guard(each) for each in self._feed_power] + [
-            self._guard(each, limits.gpu_temp_c, "overtemperature") for each in self._gpu_temperatures
-        ]
-        self._currents: list[Guard] = []
-        self._series_known = -1
-        self.shortest_interval_s = min(guard.interval_s for guard in self._fixed)
-        self.power_interval_s = max(guard.interval_s for guard in self._fixed[: len(self._feed_power)])
+        self._cores = [Series(gpu, "temp_c") for gpu in self._gpus]
+        self._require_guards()
+        self._intervals_s = cache(self._find_intervals_s)
+        self._frozen = Frozen(self._gpus, readings, lambda series: self._patience_s(series.entity))
+        self._armed = False
+        self._find_guards()
+        self.power_interval_s = max(map(self._required_interval_s, self._power))
+        self.shortest_interval_s = min(map(self._required_interval_s, self._power + self._cores))
 
     def rack_power_w(self) -> float:
-        return sum(self._readings.values(self._feed_power))
+        return sum(self._readings.values(self._power))
 
     def gpu_temperatures_c(self) -> list[float]:
-        return self._readings.values(self._gpu_temperatures)
+        return self._readings.values(self._cores)
+
+    def coolant(self) -> Coolant:
+        return Coolant(*self._cooling.coolant())
+
+    def margins(self) -> list[Margin]:
+        """The tightest of each kind."""
+        latest = self._readings.latest
+        own = [
+            guard.judge(each.value, each.value)
+            for guard in self._guards
+            if (each := latest.get(guard.series))
+        ]
+        tightest: dict[str, Margin] = {}
+        for _, _, margin in [*own, *self._combined()]:
+            if margin.name not in tightest or margin.tightness > tightest[margin.name].tightness:
+                tightest[margin.name] = margin
+        return list(tightest.values())
 
     def check(self, now_s: float) -> Stop | None:
         """Judges every reading since the last call."""
         if self._series_known != len(self._readings.latest):
-            self._series_known = len(self._readings.latest)
-            self._currents = [guard for entity in self._feeds for guard in self._current_guards(entity)]
-        highest, self._readings.highest = self._readings.highest, {}
-        guards = self._fixed + self._currents
-        for guard in guards:
-            if (value := highest.get(guard.series, -math.inf)) > guard.limit:
-                unit = CATALOG[guard.series.metric].unit
-                return Stop(
-                    "limit",
-                    f"{guard.hazard}: {guard.series.entity} read {value:.1f} {unit}, "
-                    f"above its limit of {guard.limit:.4g} {unit}",
-                )
-        if silent := [" ".join(guard.series) for guard in guards if self._is_silent(guard, now_s)]:
+            self._find_guards()
+        extremes = self._readings.take_extremes()
+        for guard in self._guards:
+            if guard.series in extremes and guard.is_passed(*extremes[guard.series]):
+                return Stop("limit", guard.judge(*extremes[guard.series]).reason)
+        for judged in self._combined():
+            if judged.margin.left < 0:
+                return Stop("limit", judged.reason)
+        if silent := [" ".join(each) for each in self._silent(now_s)]:
             return Stop("silence", f"no fresh reading of {name_some(silent)}")
+        if frozen := self._frozen.find(self._meters, self._needed, now_s):
+            return Stop("silence", f"frozen readings: {name_some(frozen)}")
+        self._armed = True
         return None
 
-    def _is_silent(self, guard: Guard, now_s: float) -> bool:
-        latest = self._readings.latest.get(guard.series)
-        return latest is None or now_s - latest.time_s > max(STALE_AFTER_S, 2 * guard.interval_s)
-
-    def _current_guards(self, entity: str) -> list[Guard]:
-        """Every phase of a feed that reports phases, else the feed's own current."""
-        feed = self._feeds[entity]
-        pattern = re.compile(re.escape(entity) + r"((?:/(?:unit|inlet)\d+)*)(/L[123])?")
-        currents = [each.entity for each in self._readings.latest if each.metric == "current_a"]
-        heard = [match for each in currents if (match := pattern.fullmatch(each))]
-        places = {match[0] for match in heard} or {entity}
-        if feed.phases == 3:
-            places |= {f"{entity}{match[1]}/L{phase}" for match in heard if match[2] for phase in "123"}
-        limit_a = continuous_limit_a(feed)
-        return [self._guard(Series(each, "current_a"), limit_a, "overcurrent") for each in sorted(places)]
-
-    def _guard(self, series: Series, limit: float = math.inf, hazard: str = "") -> Guard:
-        intervals_s = [
-            source.interval_s
-            for source in self._site.sources
-            if f"{series.entity}/".startswith(f"{source.entity}/") and source.interval_s <= SLOWEST_GUARD_S
-        ]
-        if not intervals_s:
+    def _require_guards(self) -> None:
+        if not self._gpus:
             raise InputError(
-                f"Nothing was changed. The site needs a source that reads {series.entity} "
-                f"at least every {SLOWEST_GUARD_S:g} s, since a ramp is guarded by its {series.metric}"
+                "Nothing was changed. A ramp is guarded by GPU temperatures, and no GPU is known"
             )
-        return Guard(series, max(intervals_s), limit, hazard)
+        for rack in self._site.racks:
+            if not (rack.feeds or self._limits.no_rack):
+                raise InputError(
+                    f"Nothing was changed. The site lists no feeds for {rack.name}, and a ramp needs them to "
+                    "guard against overcurrent. For rented nodes, set limits.no_rack = true in the plan"
+                )
+
+    def _find_guards(self) -> None:
+        readings, racks = self._readings, self._site.racks
+        self._series_known = len(readings.latest)
+        if not self._armed:  # afterwards, another level would look like a step in power
+            self._meters = {rack.name: self._meters_of(rack) for rack in racks}
+            self._power = [each for meters in self._meters.values() for each in meters]
+        currents = readings.of("current_a")
+        self._phases = {entity: phase_guards(entity, feed, currents) for entity, feed in self._feeds.items()}
+        nodes = [f"{rack.name}/{host}" for rack in racks for host in rack.hostnames]
+        self._cooling = Cooling(self._limits, nodes, readings)
+        guards = [
+            *(guard for phases in self._phases.values() for guard in phases),
+            *(guard for entity, feed in self._feeds.items() for guard in bank_guards(entity, feed, currents)),
+            *self._gpu_guards(),
+            *self._cooling.liquid,
+        ]
+        self._guards = guards + self._cooling.air
+        self._needed = self._power + [guard.series for guard in guards]
+
+    def _meters_of(self, rack: Rack) -> list[Series]:
+        """One level only: feeds, else nodes, else GPUs."""
+        if rack.feeds:
+            return [Series(rack.feed_entity(feed), "power_w") for feed in rack.feeds]
+        nodes = [Series(f"{rack.name}/{host}", "power_w") for host in rack.hostnames]
+        if nodes and all(
+            each in self._readings.latest and max(self._intervals_s(each.entity)) <= SLOWEST_GUARD_S
+            for each in nodes
+        ):
+            return nodes
+        return [Series(gpu, "power_w") for gpu in self._gpus if is_within(gpu, rack.name)]
+
+    def _gpu_guards(self) -> Iterator[Guard]:
+        limits = self._limits
+        yield from (Guard(each, "GPU core", "overtemperature", limits.gpu_temp_c) for each in self._cores)
+        for gpu in self._gpus:
+            if (memory := Series(gpu, "memory_temp_c")) in self._readings.latest:
+                yield Guard(memory, "GPU memory", "overtemperature", limits.gpu_memory_temp_c)
+            if (margin := Series(gpu, "temp_margin_k")) in self._readings.latest:
+                yield Guard(margin, "GPU's own margin", "overtemperature", limits.gpu_margin_k, is_floor=True)
+
+    def _combined(self) -> Iterator[Judged]:
+        """The limits on figures that several readings make up."""
+        latest = self._readings.latest
+        for rack in self._site.racks:
+            if rack.limit_w:
+                power_w = sum(latest[each].value for each in self._meters[rack.name] if each in latest)
+                yield Judged(
+                    "overcurrent", f"{rack.name} drew", Margin("rack power", power_w, rack.limit_w, "W")
+                )
+            if rack.feeds and self._limits.keep_redundancy:
+                yield from after_a_loss(rack, self._phases, self._readings)
+        yield from self._cooling.condensation()
+
+    def _silent(self, now_s: float) -> Iterator[Series]:
+        def is_silent(series: Series) -> bool:
+            latest = self._readings.latest.get(series)
+            return latest is None or now_s - latest.time_s > self._patience_s(series.entity, series.metric)
+
+        yield from filter(is_silent, self._needed)
+        # Sensors of the same air stand in for each other, so one slow BMC ends no run.
+        for alike in ([guard.series for guard in self._cooling.air], self._cooling.moisture):
+            if all(map(is_silent, alike)):
+                yield from alike
+
+    def _patience_s(self, entity: str, metric: str = "temp_c") -> float:
+        """A slow source beside a fast one may give the optional readings, but never the required ones."""
+        intervals_s = self._intervals_s(entity)
+        if metric in ("power_w", "current_a", "temp_c"):
+            intervals_s = [each for each in intervals_s if each <= SLOWEST_GUARD_S] or intervals_s
+        return max(STALE_AFTER_S, 2 * max(intervals_s, default=0))
+
+    def _find_intervals_s(self, entity: str) -> list[float]:
+        return [source.interval_s for source in self._site.sources if is_within(entity, source.entity)]
+
+    def _required_interval_s(self, series: Series) -> float:
+        if intervals_s := [each for each in self._intervals_s(series.entity) if each <= SLOWEST_GUARD_S]:
+            return max(intervals_s)
+        raise InputError(
+            f"Nothing was changed. The site needs a source that reads {series.entity} "
+            f"at least every {SLOWEST_GUARD_S:g} s, since a ramp is guarded by its {series.metric}"
+        )

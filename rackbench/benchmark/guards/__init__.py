@@ -1,0 +1,1 @@
+"""What the interlocks watch: each limit, and whether a reading can be believed."""

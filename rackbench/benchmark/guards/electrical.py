@@ -1,0 +1,77 @@
+"""The limits of a rack's feeds: now, and after the loss that the rack is meant to survive."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from rackbench.benchmark.guards.guard import Guard, Judged, Margin
+from rackbench.benchmark.readings import Readings
+from rackbench.core.rows import Series
+from rackbench.core.settings.racks import Feed, Rack
+from rackbench.models.facility.derating import continuous_limit_a, va_per_a
+from rackbench.models.facility.failover import on_phases, sides_lost
+from rackbench.models.telemetry import Floats
+
+
+def phase_guards(entity: str, feed: Feed, currents: list[Series]) -> list[Guard]:
+    """Every phase of a feed that reports phases, else the feed's own current."""
+    pattern = re.compile(re.escape(entity) + r"((?:/(?:unit|inlet)\d+)*)(/L[123])?")
+    heard = [match for each in currents if (match := pattern.fullmatch(each.entity))]
+    places = {match[0] for match in heard} or {entity}
+    if feed.phases == 3:
+        places |= {f"{entity}{match[1]}/L{phase}" for match in heard if match[2] for phase in "123"}
+    limit_a = continuous_limit_a(feed)
+    return [
+        Guard(Series(each, "current_a"), "phase current", "overcurrent", limit_a) for each in sorted(places)
+    ]
+
+
+def bank_guards(entity: str, feed: Feed, currents: list[Series]) -> list[Guard]:
+    if not feed.banks.breaker_a:
+        return []
+    own = feed.banks.model_dump(include={"breaker_a", "ambient_derating", "neighbor_derating"})
+    standard = "IEC" if feed.standard == "IEC" else "NEC"  # a listing for 100% is the feed's alone
+    limit_a = continuous_limit_a(Feed.model_construct(standard=standard, **own))
+    pattern = re.compile(re.escape(entity) + r"(/.*)?/bank\d+(/L[123])?")
+    banks = [each for each in currents if pattern.fullmatch(each.entity)]
+    return [Guard(each, "bank current", "overcurrent", limit_a) for each in banks]
+
+
+def after_a_loss(rack: Rack, phases: dict[str, list[Guard]], readings: Readings) -> Iterator[Judged]:
+    """Each feed's fullest phase once the fullest other sides are gone. `phases` is by feed entity."""
+    if rack.redundancy not in ("2N", "N+1"):
+        return
+    loads_va = {feed.name: _phase_va(feed, phases[rack.feed_entity(feed)], readings) for feed in rack.feeds}
+    sides = rack.sides * 2 if rack.lacks_a_side else rack.sides  # a side that is not read is taken as a twin
+    sides_va = [sum(loads_va[feed.name].sum() for feed in side) for side in sides]
+    fullest_first = sorted(range(len(sides)), key=lambda side: -sides_va[side])
+    lost_count = sides_lost(len(sides), rack.redundancy)
+    for side in fullest_first:
+        lost = [
+            feed for other in [n for n in fullest_first if n != side][:lost_count] for feed in sides[other]
+        ]
+        for feed in sides[side]:
+            own_va = loads_va[feed.name]
+            share = own_va.sum() / sides_va[side] if sides_va[side] else 1 / len(sides[side])
+            lost_va = sum(on_phases(loads_va[each.name], feed.phases) for each in lost)
+            after_va = own_va + lost_va * share / (len(sides) - lost_count)
+            after_a = float(after_va.max()) * feed.phases / va_per_a(feed)
+            without = "the other side" if rack.lacks_a_side else ", ".join(each.name for each in lost)
+            yield Judged(
+                "overcurrent",
+                f"{rack.feed_entity(feed)} would, without {without}, carry",
+                Margin("current on failover", after_a, continuous_limit_a(feed), "A"),
+            )
+
+
+def _phase_va(feed: Feed, guards: list[Guard], readings: Readings) -> Floats:
+    """The lower of two readings: PDUs are not read at one instant, so a load that moves would count twice."""
+    currents_a: dict[str, float] = {}
+    for guard in guards:
+        if latest := readings.latest.get(guard.series):
+            last_step = guard.series.entity.rpartition("/")[2]
+            line = last_step if feed.phases == 3 and last_step in ("L1", "L2", "L3") else ""
+            currents_a[line] = max(currents_a.get(line, 0.0), min(latest.value, latest.before))
+    by_phase_a = [currents_a.get(f"L{phase + 1}", currents_a.get("", 0.0)) for phase in range(feed.phases)]
+    return np.array(by_phase_a) * va_per_a(feed) / feed.phases
