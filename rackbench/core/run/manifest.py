@@ -1,6 +1,8 @@
 """The file that makes a folder a run, and the folders beside it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -50,6 +52,26 @@ def sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+@contextmanager
+def sole_writer(run: Path) -> Iterator[None]:
+    """Keeps a second process from appending to a run. The lock ends with its process, however that ends."""
+    if os.name != "posix":  # only ramps resume, and they need POSIX
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(run, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems cannot lock a folder
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{run} is still being recorded") from None
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def write_manifest(run: Path, manifest: Manifest) -> None:

@@ -9,7 +9,7 @@ from rackbench.core.errors import InputError
 from rackbench.core.rows import Stage
 from rackbench.core.run import segments
 from rackbench.core.run.manifest import INPUTS, read_manifest
-from rackbench.core.run.recorder import SERIES, VALUES
+from rackbench.core.run.recorder import VALUES, read_series
 from rackbench.core.settings.costs import Costs
 from rackbench.core.settings.site import Site
 
@@ -43,10 +43,7 @@ def open_run(folder: Path) -> tables.Recording:
 
 def _samples(folder: Path) -> pl.LazyFrame:
     values = segments.scan(folder / "samples", VALUES)
-    series = segments.scan(folder / "series", SERIES).collect()  # second, so that it covers a live run
-    highest_id = values.select(pl.col("series").max()).collect(engine="streaming").item()
-    if highest_id is not None and highest_id >= len(series):
-        raise InputError(f"{folder}: the series table is incomplete, so the samples have lost their names")
+    series = read_series(folder, values)
     names = [
         pl.lit(column.cast(pl.Enum(column.unique().sort()))).gather(pl.col("series")).alias(column.name)
         for column in series

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 from types import TracebackType
@@ -20,7 +21,15 @@ from rackbench.core.errors import InputError, RackbenchError
 from rackbench.core.metrics import CATALOG
 from rackbench.core.rows import Fact, Poll, Sample, Series, Stage
 from rackbench.core.run import segments
-from rackbench.core.run.manifest import EVIDENCE, INPUTS, Manifest, write_durably, write_manifest
+from rackbench.core.run.manifest import (
+    EVIDENCE,
+    INPUTS,
+    Manifest,
+    read_manifest,
+    sole_writer,
+    write_durably,
+    write_manifest,
+)
 
 T = TypeVar("T")
 SeriesIds = NDArray[np.int32]
@@ -40,18 +49,38 @@ def require_unused(folder: Path) -> None:
         raise InputError(f"{folder} already exists and is never overwritten; choose another --out")
 
 
+def read_series(folder: Path, values: pl.LazyFrame) -> pl.DataFrame:
+    """Scan the `values` first, so that this covers them in a run that is still recording."""
+    series = segments.scan(folder / "series", SERIES).collect()
+    highest_id = values.select(pl.col("series").max()).collect(engine="streaming").item()
+    if highest_id is not None and highest_id >= len(series):
+        raise InputError(f"{folder}: the series table is incomplete, so the samples have lost their names")
+    return series
+
+
 class Recorder:
-    """A new run, open for writing inside a `with` block. `inputs` maps file names to their text."""
+    """A run, open for writing inside a `with` block. `inputs` maps file names to their text.
+
+    With `resume` it appends to an existing run, which keeps its own name, start and inputs.
+    """
 
     def __init__(
-        self, folder: Path, name: str, start_s: float, inputs: Mapping[str, str], *, simulated: bool = False
+        self,
+        folder: Path,
+        name: str,
+        start_s: float,
+        inputs: Mapping[str, str],
+        *,
+        simulated: bool = False,
+        resume: bool = False,
     ) -> None:
         self.folder = folder
         self._manifest = Manifest(
             name=name, started=datetime.fromtimestamp(start_s, UTC), simulated=simulated
         )
         self.samples_written = 0
-        self._inputs = inputs
+        self._inputs, self._resume = inputs, resume
+        self._held = ExitStack()
         self._series_ids: dict[tuple[str, str, str], int] = {}
         self._new_series: deque[tuple[str, str, str]] = deque()
         self._readings: deque[tuple[SeriesIds, float, Sequence[float]]] = deque()
@@ -68,29 +97,54 @@ class Recorder:
         self._sealer = ThreadPoolExecutor(1)
 
     def __enter__(self) -> Self:
+        with ExitStack() as held:
+            if self._resume:
+                self._reopen(held)
+            else:
+                self._create(held)
+            self._held = held.pop_all()
+        self._flusher.start()
+        return self
+
+    def _reopen(self, held: ExitStack) -> None:
+        manifest = read_manifest(self.folder)
+        if manifest.simulated != self._manifest.simulated:
+            raise InputError(f"{self.folder}: simulated and real readings cannot share a run")
+        held.enter_context(sole_writer(self.folder))
+        try:
+            series = read_series(self.folder, segments.scan(self.folder / "samples", VALUES))
+        except (OSError, pl.exceptions.PolarsError) as error:
+            raise InputError(f"{self.folder}: a table of this run is damaged: {error}") from None
+        self._series_ids = {key: number for number, key in enumerate(series.iter_rows())}
+        for writer in self._writers.values():
+            writer.resume()
+        self._manifest = manifest.model_copy(update={"finished": False})
+        write_manifest(self.folder, self._manifest)
+
+    def _create(self, held: ExitStack) -> None:
         require_unused(self.folder)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             (self.folder / INPUTS).mkdir()  # fails if another process took the folder meanwhile
+            held.enter_context(sole_writer(self.folder))
             (self.folder / EVIDENCE).mkdir()
             for name, text in self._inputs.items():
                 write_durably(self.folder / INPUTS / name, text.encode())
             write_manifest(self.folder, self._manifest)
         except OSError as error:
             raise InputError(f"{self.folder}: cannot create the run: {error.strerror}") from None
-        self._flusher.start()
-        return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._closing.set()
-        self._flusher.join()
-        self._seal(self._writers.values())
-        self._sealer.shutdown()
-        if error is None:
-            self.raise_if_failed()
-            write_manifest(self.folder, self._manifest.model_copy(update={"finished": True}))
+        with self._held:
+            self._closing.set()
+            self._flusher.join()
+            self._seal(self._writers.values())
+            self._sealer.shutdown()
+            if error is None:
+                self.raise_if_failed()
+                write_manifest(self.folder, self._manifest.model_copy(update={"finished": True}))
 
     def series_ids(self, source: str, series: Iterable[Series]) -> SeriesIds:
         """Keep the result while a source's series stay the same: `add_reading` then costs no look-up."""

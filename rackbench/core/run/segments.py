@@ -33,6 +33,11 @@ class SegmentWriter:
         self._stream: Any = None
         self.rows = 0
 
+    def resume(self) -> None:
+        """Go on in a new segment. Earlier ones stay as they are, and are read up to their torn tails."""
+        numbers = [int(each.stem) for each in self._folder.glob("*") if each.stem.isdecimal()]
+        self._number = max(numbers, default=0)
+
     def append(self, rows: pl.DataFrame) -> None:
         """Return once the rows are on disk."""
         # No polars expression: starting its engine costs more than writing a second's rows.
