@@ -7,15 +7,31 @@ from pydantic import Field, model_validator
 from rackbench.core.settings.base import Settings
 from rackbench.core.settings.sources import RelativePath
 
+Launcher = Literal["local", "ssh", "slurm"]
+
 
 class Work(Settings):
     command: list[str] | None = Field(default=None, min_length=1)
+    builtin: Literal["compute", "communication", "mixed"] | None = None
     follow: RelativePath | None = None
-    launcher: Literal["local"] = "local"
+    options: list[str] = []  # of the built-in workload
+    ranks_per_node: int | None = Field(default=None, ge=1, strict=True)  # by default one for each GPU
+    launcher: Launcher = "local"
+    slurm_options: list[str] = ["--exclusive"]
+    python: str | None = Field(default=None, min_length=1)  # on the nodes
+    master_address: str | None = Field(default=None, min_length=1)
+    master_port: int = Field(default=29500, ge=1, le=65535, strict=True)
     work_unit: str = Field(default="units", min_length=1)
 
     @model_validator(mode="after")
     def _one_job(self) -> Self:
-        if (self.command is None) == (self.follow is None):
-            raise ValueError("needs either command (a job to start) or follow (the log of one that runs)")
+        if sum(each is not None for each in (self.command, self.builtin, self.follow)) != 1:
+            raise ValueError(
+                "needs either command (a job to start), builtin (one of ours) "
+                "or follow (the log of one that runs)"
+            )
+        if not self.builtin and (self.options or self.ranks_per_node):
+            raise ValueError("options and ranks_per_node go with builtin; a command carries its own")
+        if self.launcher != "slurm" and self.slurm_options != Work.model_fields["slurm_options"].default:
+            raise ValueError('slurm_options go with launcher = "slurm"')
         return self

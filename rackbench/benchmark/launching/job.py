@@ -1,0 +1,156 @@
+"""Our job on real nodes, each under its watchdog."""
+
+import asyncio
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rackbench.benchmark.launching.link import BEAT_EVERY_S, Link
+from rackbench.benchmark.launching.record import Launch, await_end
+from rackbench.benchmark.launching.route import Route
+from rackbench.benchmark.node import watchdog
+from rackbench.benchmark.waiting import LOOK_EVERY_S, list_failures
+from rackbench.core.clock import Clock
+from rackbench.core.errors import RackbenchError
+from rackbench.core.settings.work import Work
+
+BUILTIN_FOLDER = Path(watchdog.__file__).with_name("workloads")
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(nnodes|node_rank|master_addr|master_port)\}")
+
+
+class WatchedJob:
+    def __init__(
+        self, work: Work, hosts: Sequence[str], environment: Mapping[str, str], token: str, clock: Clock
+    ) -> None:
+        self._work, self._hosts, self._environment = work, list(hosts), environment
+        self._token, self._clock = token, clock
+        self._count, self._duty = len(hosts), 1.0
+        self._links: list[Link] = []
+        self._launch: Launch | None = None
+        self._heart: asyncio.Task[None] | None = None
+        self._ending = asyncio.Lock()
+        self._stops = 0
+        self._resizing = False
+
+    @property
+    def running(self) -> bool:
+        return self._resizing or (bool(self._links) and all(map(_at_work, self._links)))
+
+    async def start(self, log: Path) -> None:
+        stops = self._stops
+        await self._end()
+        if stops != self._stops:
+            raise RackbenchError("the job was stopped while it was starting")
+        self._log = log
+        launch = Launch(
+            token=self._token,
+            log_folder=log.absolute().parent,
+            hosts=self._hosts[: self._count],
+            route=Route.of(self._work),
+        )
+        launch.save()
+        self._launch = launch
+        # From the event loop: if that hangs, so do the guards, and the load must end.
+        self._heart = self._clock.spawn(self._beat())
+        try:
+            for host in launch.watched_hosts:
+                task = self._task(launch, host)
+                self._links.append(Link(launch.route, host, self._environment, task, self._append))
+            await self._order(self._links, "start the job")
+        except RackbenchError:
+            await self._end()
+            raise
+
+    async def stop(self) -> None:
+        self._stops += 1
+        await self._end()
+
+    async def set_duty(self, share: float) -> None:
+        self._duty = min(max(share, 0.0), 1.0)
+        await self._order(list(filter(_at_work, self._links)), "set the duty cycle", duty=self._duty)
+
+    async def set_nodes(self, count: int) -> None:
+        if not 1 <= count <= len(self._hosts):
+            raise RackbenchError(f"cannot run the job on {count} of {len(self._hosts)} nodes")
+        if count == self._count:
+            return
+        if self._work.launcher == "local":
+            raise RackbenchError('to choose the number of nodes, the launcher must be "ssh" or "slurm"')
+        self._count, self._resizing = count, self.running
+        try:
+            if self._resizing:
+                await self.start(self._log)
+        finally:
+            self._resizing = False
+
+    async def kill_rank(self, host: str, whole_node: bool) -> None:
+        if not (links := [link for link in self._links if link.host == host]):
+            raise RackbenchError(f"we have started no rank on {host}")
+        await self._order(links, "end a rank", kill="node" if whole_node else "rank")
+
+    async def _end(self) -> None:
+        async with self._ending:
+            if self._heart:
+                self._heart.cancel()
+            if not (launch := self._launch):
+                return
+            links, self._links = self._links, []
+            unsure = await await_end(links, self._clock) if links else dict.fromkeys(launch.watched_hosts)
+            if left := await launch.clear(list(unsure), self._environment, self._clock):
+                raise RackbenchError(f"the job may still be running on {list_failures(left)}")
+            launch.forget()
+            self._launch = None
+
+    async def _order(self, links: list[Link], what: str, **order: Any) -> None:
+        for link in links:
+            if order:
+                link.order(**order)
+        obeyed = {link: link.progress() for link in links}
+        while any(link.answering and not done() for link, done in obeyed.items()):
+            await self._clock.sleep(LOOK_EVERY_S)
+        if failures := {link.host: link.trouble for link, done in obeyed.items() if not done()}:
+            raise RackbenchError(f"could not {what} on {list_failures(failures)}")
+
+    async def _beat(self) -> None:
+        while True:
+            await self._clock.sleep(BEAT_EVERY_S)
+            for link in self._links:
+                link.order()
+
+    def _append(self, lines: bytes) -> None:
+        with suppress(OSError), self._log.open("ab") as log:  # the recorder reports a full disk
+            log.write(lines)
+
+    def _task(self, launch: Launch, host: str) -> dict[str, Any]:
+        work, hosts = self._work, launch.watched_hosts
+        place = {
+            "nnodes": str(len(hosts)),
+            "node_rank": str(hosts.index(host)),
+            "master_addr": work.master_address or (hosts[0] if len(hosts) > 1 else "127.0.0.1"),
+            "master_port": str(work.master_port),
+        }
+        variables = {"PYTHONUNBUFFERED": "1"}  # or Python holds back the job's progress
+        if work.launcher != "local":  # a local command may place its ranks by itself
+            # torchrun reads each of its options from PET_NAME.
+            variables |= {prefix + name.upper(): place[name] for name in place for prefix in ("", "PET_")}
+        files = {each.name: each.read_text("utf-8") for each in BUILTIN_FOLDER.glob("*.py") if work.builtin}
+        words = work.command or [
+            *("-m", "torch.distributed.run", f"--nproc_per_node={work.ranks_per_node or 'gpu'}"),
+            *(f"--{name}={value}" for name, value in place.items()),
+            *("train.py", str(work.builtin), *work.options),
+        ]
+        return {
+            "task": "run",
+            "command": [_PLACEHOLDER.sub(lambda found: place[found[1]], word) for word in words],
+            "variables": variables,
+            "files": files,
+            "folder": str(Path.cwd()),
+            "mark": launch.mark(host),
+            "duty": self._duty,
+        }
+
+
+def _at_work(link: Link) -> bool:
+    return link.answering and set(link.said) <= {"ok"}

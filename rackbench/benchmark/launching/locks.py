@@ -1,0 +1,115 @@
+"""Keeps other runs off our nodes, whoever starts them and from wherever."""
+
+import os
+import subprocess
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from rackbench.benchmark.launching.link import BEAT_EVERY_S, Link
+from rackbench.benchmark.launching.route import ALLOCATION, Route
+from rackbench.benchmark.waiting import LOOK_EVERY_S, list_failures
+from rackbench.core.errors import InputError, RackbenchError
+from rackbench.core.settings.work import Work
+
+LOCK_VARIABLE = "RACKBENCH_LOCK"  # renames the lock, where one machine stands in for several racks
+RELEASED_WITHIN_S = 3.0
+
+
+@contextmanager
+def holding_nodes(work: Work, hosts: Sequence[str], environment: MutableMapping[str, str]) -> Iterator[None]:
+    """Enter it outside the event loop, before the survey. Raises InputError unless every node is ours.
+
+    Under Slurm it also holds the allocation, and names it in `environment` for every later srun.
+    """
+    route = Route.of(work)
+    if work.follow and ALLOCATION not in environment:  # Slurm has given the nodes to the job that we follow
+        route = route.by_ssh
+    with holding_reachable(route, list(hosts), environment) as failures:
+        if failures:
+            raise InputError(f"Nothing was changed. Cannot take hold of {list_failures(failures)}")
+        yield
+
+
+@contextmanager
+def holding_reachable(
+    route: Route, hosts: list[str], environment: MutableMapping[str, str]
+) -> Iterator[dict[str, str]]:
+    """Gives the hosts that are out of reach, each with the cause. Raises InputError if one is taken."""
+    with ExitStack() as stack:
+        if route.launcher != "slurm":
+            route = route.by_ssh
+        elif ALLOCATION not in environment:
+            stack.enter_context(_allocation(route, hosts, environment))
+        locks = _Locks(route, environment)
+        stack.callback(locks.release)
+        yield locks.take(hosts)
+
+
+class _Locks:
+    def __init__(self, route: Route, environment: Mapping[str, str]) -> None:
+        self._route, self._environment, self._holder = route, environment, uuid.uuid4().hex
+        self._links: dict[str, Link] = {}
+        self._released = threading.Event()
+        self._keeper = threading.Thread(target=self._keep, daemon=True)
+        self._keeper.start()
+        self._held: set[str] = set()
+
+    def take(self, hosts: list[str]) -> dict[str, str]:
+        links = self._links = {host: self._link(host) for host in dict.fromkeys(hosts)}
+        while any(link.answering and not link.said for link in links.values()):
+            time.sleep(LOOK_EVERY_S)
+        if busy := [host for host, link in links.items() if "busy" in link.said]:
+            raise InputError(f"another rackbench is working on {busy[0]}; stop it or let it finish")
+        self._held = {host for host, link in links.items() if "ok" in link.said}
+        return {host: link.trouble for host, link in links.items() if host not in self._held}
+
+    def release(self) -> None:
+        self._released.set()
+        self._keeper.join()
+        for link in self._links.values():
+            link.hang_up()
+        deadline_s = time.monotonic() + RELEASED_WITHIN_S
+        for link in self._links.values():
+            link.close(max(0, deadline_s - time.monotonic()))
+
+    def _link(self, host: str) -> Link:
+        task = {"task": "hold", "lock": os.environ.get(LOCK_VARIABLE, "rackbench"), "holder": self._holder}
+        return Link(self._route, host, self._environment, task)
+
+    def _keep(self) -> None:
+        while not self._released.wait(BEAT_EVERY_S):
+            for host, link in list(self._links.items()):
+                if link.connected:
+                    link.order()
+                elif host in self._held:  # a dropped connection let the lock go
+                    link.close()
+                    with suppress(RackbenchError):
+                        self._links[host] = self._link(host)
+
+
+@contextmanager
+def _allocation(route: Route, hosts: list[str], environment: MutableMapping[str, str]) -> Iterator[None]:
+    """It lasts until the end of salloc's input, which also comes if we are killed."""
+    command = ["salloc", "--quiet", *route.allocating(hosts), "sh", "-c", f'echo "${ALLOCATION}"; exec cat']
+    pipe = subprocess.PIPE
+    try:
+        salloc = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, text=True, start_new_session=True
+        )
+    except OSError as error:
+        raise InputError(f"cannot run salloc: {error.strerror}") from None
+    with salloc:
+        assert salloc.stdout
+        if not (job := salloc.stdout.readline().strip()):
+            raise InputError(f"Slurm did not give us the nodes: {salloc.communicate()[1].strip()}")
+        environment[ALLOCATION] = job
+        try:
+            yield
+        finally:
+            del environment[ALLOCATION]
+            with suppress(subprocess.TimeoutExpired):
+                salloc.communicate(timeout=RELEASED_WITHIN_S)
+            salloc.kill()

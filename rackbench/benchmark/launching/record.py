@@ -1,0 +1,84 @@
+"""Where our job runs: on disk before it starts, and until it is known to be gone."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from rackbench.benchmark.journal import state_folder
+from rackbench.benchmark.launching.link import Link
+from rackbench.benchmark.launching.route import Route
+from rackbench.benchmark.node import watchdog
+from rackbench.benchmark.waiting import LOOK_EVERY_S
+from rackbench.core.clock import Clock
+from rackbench.core.errors import InputError, RackbenchError
+from rackbench.core.run.manifest import write_durably
+
+LAUNCH = "launch.json"
+ENDED_WITHIN_S = watchdog.GRACE_S + watchdog.KILL_TIMEOUT_S + 15
+
+
+class Launch(BaseModel):
+    """Kept in the state folder and beside the job's log."""
+
+    token: str = Field(pattern=r"^[0-9a-f]{32}$")
+    log_folder: Path
+    hosts: list[str] = Field(min_length=1)
+    route: Route
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from None
+        except ValidationError as error:
+            raise InputError(f"{path}: not the record of a job ({error.errors()[0]['msg']})") from None
+
+    def save(self) -> None:
+        for path in self._paths():
+            try:
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                write_durably(path, self.model_dump_json(indent=2).encode())
+            except OSError as error:
+                raise RackbenchError(f"cannot note the job in {path}: {error.strerror}") from None
+
+    def forget(self) -> None:
+        for path in reversed(self._paths()):
+            with suppress(OSError):
+                path.unlink()
+
+    @property
+    def watched_hosts(self) -> list[str]:
+        """The local launcher starts one job, which stands for the first node's."""
+        return self.hosts[:1] if self.route.launcher == "local" else self.hosts
+
+    def mark(self, host: str) -> str:
+        """One for each node, since two hostnames may be one machine."""
+        return f"{self.token}.{self.hosts.index(host):05}."
+
+    async def clear(self, hosts: list[str], environment: Mapping[str, str], clock: Clock) -> dict[str, str]:
+        """Ends what is left of the job. Gives the hosts where it may still run, each with the cause."""
+        tasks = {host: {"task": "clear", "mark": self.mark(host)} for host in hosts}
+        return await await_end([Link(self.route, host, environment, tasks[host]) for host in hosts], clock)
+
+    def _paths(self) -> list[Path]:
+        return [state_folder() / f"{self.token}.launch", self.log_folder / LAUNCH]
+
+
+def launch_paths() -> list[Path]:
+    return sorted(state_folder().glob("*.launch"))
+
+
+async def await_end(links: list[Link], clock: Clock) -> dict[str, str]:
+    """Hangs up. Gives the hosts that did not confirm the end of the job, each with the cause."""
+    for link in links:
+        link.hang_up()
+    deadline_s = clock.now_s() + ENDED_WITHIN_S
+    while any(link.connected for link in links) and clock.now_s() < deadline_s:
+        await clock.sleep(LOOK_EVERY_S)
+    for link in links:
+        link.close()
+    return {link.host: link.trouble for link in links if "ended" not in link.said}

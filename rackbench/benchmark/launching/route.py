@@ -1,0 +1,49 @@
+"""The command that brings the watchdog up on a node."""
+
+import shlex
+import sys
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import BaseModel
+
+from rackbench.connections.shells import SSH_OPTIONS, is_this_machine
+from rackbench.core.settings.work import Launcher, Work
+
+ALLOCATION = "SLURM_JOB_ID"
+ALLOCATED_WITHIN_S = 60
+# The watchdog's source is the first line of input, so the node needs nothing but Python.
+BOOT = "import json,sys;exec(json.loads(sys.stdin.buffer.raw.readline()))"
+
+
+class Route(BaseModel):
+    launcher: Launcher = "ssh"
+    slurm_options: list[str] = []
+    python: str | None = None
+
+    @classmethod
+    def of(cls, work: Work) -> Self:
+        return cls(launcher=work.launcher, slurm_options=work.slurm_options, python=work.python)
+
+    @property
+    def by_ssh(self) -> Self:
+        return self.model_copy(update={"launcher": "ssh"})
+
+    def allocating(self, hosts: list[str]) -> list[str]:
+        """Options of salloc and srun. The plan's come before those that it must not overrule."""
+        wishes = [f"--immediate={ALLOCATED_WITHIN_S}", "--job-name=rackbench", *self.slurm_options]
+        return [*wishes, *_placing(hosts)]
+
+    def command(self, host: str, environment: Mapping[str, str]) -> list[str]:
+        here = self.launcher == "local" or (self.launcher == "ssh" and is_this_machine(host))
+        watchdog = [self.python or (sys.executable if here else "python3"), "-I", "-c", BOOT]
+        if here:
+            return watchdog
+        if self.launcher == "ssh":
+            return ["ssh", *SSH_OPTIONS, "-T", "--", host, shlex.join(["exec", *watchdog])]
+        where = ["--overlap", *_placing([host])] if ALLOCATION in environment else self.allocating([host])
+        return ["srun", *where, "--ntasks=1", "--cpu-bind=none", "--quiet", *watchdog]
+
+
+def _placing(hosts: list[str]) -> list[str]:
+    return [f"--nodes={len(hosts)}", f"--nodelist={','.join(hosts)}"]

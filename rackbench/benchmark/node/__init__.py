@@ -1,0 +1,1 @@
+"""Runs on the nodes, and imports nothing of rackbench."""
