@@ -1,0 +1,54 @@
+"""This process's place in the job."""
+
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import torch.distributed as dist
+
+GIB = 2**30
+
+
+class Rank(NamedTuple):
+    number: int
+    local_number: int
+    count: int
+    device: torch.device
+    gpu_memory_bytes: int  # of the job's smallest GPU, so that all ranks choose the same sizes; 0 on CPUs
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.gpu_memory_bytes > 0
+
+
+def join() -> Rank:
+    local_number = int(os.environ["LOCAL_RANK"])
+    device = _device(local_number)
+    memory_bytes = 0
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        dist.init_process_group("nccl", device_id=device)
+        memory = torch.tensor([torch.cuda.get_device_properties(device).total_memory], device=device)
+        dist.all_reduce(memory, dist.ReduceOp.MIN)
+        memory_bytes = int(memory.item())
+    else:
+        dist.init_process_group("gloo")
+    return Rank(dist.get_rank(), local_number, dist.get_world_size(), device, memory_bytes)
+
+
+def _device(local_number: int) -> torch.device:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return torch.device("cpu")
+    if torch.cuda.is_available():
+        if local_number >= torch.cuda.device_count():
+            sys.exit(f"more ranks than the {torch.cuda.device_count()} GPUs of this node")
+        return torch.device("cuda", local_number)
+    # A toy job on the CPUs would pass for a benchmark of the GPUs.
+    if Path("/dev/nvidiactl").exists() or Path("/dev/kfd").exists():
+        sys.exit(
+            f"PyTorch {torch.__version__} cannot use this node's GPUs: install a build for their driver, "
+            "or set CUDA_VISIBLE_DEVICES to nothing to load the CPUs"
+        )
+    return torch.device("cpu")
