@@ -1,18 +1,24 @@
 """Undoes what an interrupted run left changed."""
 
 import asyncio
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from rackbench.benchmark.changes import Changes
 from rackbench.benchmark.journal import JOURNAL, Journal, holding, journal_paths
-from rackbench.benchmark.processes import end_processes
+from rackbench.benchmark.launching.leftovers import end_leftovers
+from rackbench.benchmark.launching.locks import holding_reachable
+from rackbench.benchmark.launching.record import LAUNCH, Launch, launch_paths
+from rackbench.benchmark.launching.route import Route
 from rackbench.benchmark.signals import diverting_signals
 from rackbench.connections import shells
 from rackbench.core.clock import Clock
 from rackbench.core.errors import InputError, RackbenchError
-from rackbench.core.run.manifest import read_manifest
+from rackbench.core.run.manifest import EVIDENCE, read_manifest
+
+Record = TypeVar("Record", Journal, Launch)
 
 
 class Restored(NamedTuple):
@@ -22,38 +28,59 @@ class Restored(NamedTuple):
 
 def restore(run: Path | None = None) -> list[Restored]:
     """One run, or every run of this user that has something to undo."""
-    journals, damaged = [], []
-    for path in journal_paths():
+    damaged: list[Restored] = []
+    journals = _load(journal_paths(), Journal.load, damaged)
+    launches = _load(launch_paths(), Launch.load, damaged)
+    if run and (copy := run / EVIDENCE / LAUNCH).exists():
+        launch = Launch.load(copy).model_copy(update={"log_folder": copy.parent.absolute()})
+        launches[launch.token] = launch
+    for token, launch in launches.items():  # a run may have started its job and changed no setting
+        journals.setdefault(token, Journal(token=token, run=launch.log_folder.parent))
+    chosen = _journals_of(run, journals) if run else journals.values()
+    return [_restore(each, launches.get(each.token)) for each in chosen] + ([] if run else damaged)
+
+
+def _load(paths: list[Path], load: Callable[[Path], Record], damaged: list[Restored]) -> dict[str, Record]:
+    records = []
+    for path in paths:
         try:
-            journals.append(Journal.load(path))
+            records.append(load(path))
         except InputError as error:  # it must not keep the other runs' machines changed
             damaged.append(Restored(path, [f"{error}; `rackbench restore RUN` uses the copy in the run"]))
-    if run:
-        return [_restore(journal) for journal in _journals_of(run, journals)]
-    return [*map(_restore, journals), *damaged]
+    return {each.token: each for each in records}
 
 
-def _journals_of(run: Path, known: list[Journal]) -> list[Journal]:
+def _journals_of(run: Path, known: dict[str, Journal]) -> list[Journal]:
     if (run / JOURNAL).exists():
         # The run may have moved, or come from another controller. The state folder's copy is written first.
         copy = Journal.load(run / JOURNAL)
-        journal = next((each for each in known if each.token == copy.token), copy)
+        journal = known[copy.token] if copy.token in known and known[copy.token].settings else copy
         return [journal.model_copy(update={"run": run.absolute()})]
-    journals = [each for each in known if each.run.resolve() == run.resolve()]
+    journals = [each for each in known.values() if each.run.resolve() == run.resolve()]
     if not journals:
         read_manifest(run)  # a mistyped path must not pass for a run with nothing to undo
     return journals
 
 
-def _restore(journal: Journal) -> Restored:
+def _restore(journal: Journal, launch: Launch | None) -> Restored:
+    environment = shells.child_environment(journal.secret_variables)
+    hosts = [*(launch.hosts if launch else []), *(each.host for each in journal.settings)]
+    hosts = list(dict.fromkeys(hosts))
     try:
-        with holding([each.host for each in journal.settings]), diverting_signals(lambda name: None):
-            return Restored(journal.run, asyncio.run(_undo(journal)))
+        with (
+            holding(hosts),
+            holding_reachable(launch.route if launch else Route(), hosts, environment),
+            diverting_signals(lambda name: None),
+        ):
+            return Restored(journal.run, asyncio.run(_undo(journal, launch, environment)))
     except RackbenchError as error:
         return Restored(journal.run, [str(error)])
 
 
-async def _undo(journal: Journal) -> list[str]:
-    clock, environment = Clock(), shells.child_environment(journal.secret_variables)
-    await end_processes(journal.token, clock)
-    return await Changes(journal, partial(shells.shell_for, environment=environment), clock).restore()
+async def _undo(journal: Journal, launch: Launch | None, environment: Mapping[str, str]) -> list[str]:
+    clock, shell_for = Clock(), partial(shells.shell_for, environment=environment)
+    loaded = await end_leftovers(launch, environment, shell_for, clock) if launch else {}
+    return [
+        *(f"the job may still be running on {host}: {cause}" for host, cause in loaded.items()),
+        *await Changes(journal, shell_for, clock).restore(except_hosts=loaded),
+    ]

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from rackbench.core.clock import Clock
+from rackbench.core.errors import RackbenchError
 from rackbench.simulator.physics.plant import Plant
 
 _FLUSH_EVERY_S = 1.0
@@ -35,6 +36,20 @@ class SimulatedJob:
             finally:
                 self._plant.stop_job()
                 await asyncio.wait([writer])
+
+    async def set_duty(self, share: float) -> None:
+        if share < 1:
+            raise RackbenchError("the simulated job has no duty cycle")
+
+    async def set_nodes(self, count: int) -> None:
+        if count != self._plant.design.nodes:
+            raise RackbenchError("the simulated job runs only on all nodes")
+
+    async def kill_rank(self, host: str, whole_node: bool) -> None:
+        """Synchronous training does not outlive a rank."""
+        if not self.running or host not in self._plant.design.hostnames:
+            raise RackbenchError(f"we have started no rank on {host}")
+        await self.stop()
 
     async def _keep_writing(self) -> None:
         while True:

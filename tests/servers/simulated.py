@@ -74,8 +74,14 @@ class ServedRack:
         for name in ("nvidia-smi", "ssh"):
             (programs / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} {name} "$@"\n')
             (programs / name).chmod(0o755)
+        (programs / "python3").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+        (programs / "python3").chmod(0o755)
         self.workload = [*command, "workload"]
-        self.env = {**self._rack.secrets, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+        self.env = {
+            **self._rack.secrets,
+            "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
+            "RACKBENCH_LOCK": f"rack-{os.getpid()}-{port}",  # all simulated racks are one machine
+        }
 
     async def _hang_up(self, server):
         server.close()

@@ -178,11 +178,13 @@ def obey(order: dict[str, Any], duty: Duty, mark: str) -> None:
 def supervise(task: dict[str, Any], orders: Orders, guardian: int) -> None:
     mark, duty = task["mark"], Duty(task["mark"], task["duty"])
     try:
+        early = orders.take(0) + orders.take(0)  # start nothing for a controller that has gone meanwhile
         job = start(task)
     except (OSError, ValueError) as error:
         answer("refused", f"cannot start the job: {error}")
         return
-    obey(task, duty, mark)
+    for order in [task, *early]:
+        obey(order, duty, mark)
     with suppress(EOFError):
         while job.poll() is None and os.getppid() == guardian:
             for order in orders.take(duty.keep()):
