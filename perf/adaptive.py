@@ -118,7 +118,7 @@ def _approach(load: float, target: float) -> list[float]:
     steps = [load := target - UNDERSHOOT] if target < load else []
     while target - load > 0.01:
         steps.append(load := load + min(LARGEST_STEP, 0.9 * (target - load)))
-    return np.repeat(steps, STEP_S).tolist()
+    return [step for step in steps for _ in range(STEP_S)]
 
 
 def ramp_fixed(trial: Trial) -> None:
