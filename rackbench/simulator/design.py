@@ -15,6 +15,8 @@ class RackDesign:
     gpus_per_node: int = 8
     voltage_v: float = 415  # line to line
     breaker_a: float = 80
+    banks: bool = False  # pdu-a also meters two bank breakers on each phase
+    memory_sensors: bool = False
     water_temp_c: float = 22  # the facility's supply
     room_temp_c: float = 28
     cdu_capacity_w: float = 40_000
@@ -32,6 +34,12 @@ class RackDesign:
 @dataclass
 class Faults:
     pump_failed: bool = False
+    leak: bool = False
+    water_rise_k: float = 0  # of the facility's supply
+    room_rise_k: float = 0
+    humidity_pct: float = 45
+    memory_above_core_k: float = 6
+    frozen: set[str] = field(default_factory=set)  # sensors that hold their readings: pdu-a, cdu, gpu-temp
     silent: set[str] = field(default_factory=set)  # devices that give no readings: pdu-a, cdu, node01
     extra_draw_w: dict[str, float] = field(default_factory=dict)  # by feed
     nvidia_smi_fails: set[str] = field(default_factory=set)  # hostnames

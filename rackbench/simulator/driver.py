@@ -33,7 +33,7 @@ class Driver:
         self.plant = plant
         design, add = plant.design, plant.sensors.add
         self._power = add(lambda: plant.gpus.power_w, lag_s=0.5, refresh_s=1, noise=2, step=0.001)
-        self._temp = add(lambda: plant.gpus.temp_c, lag_s=1, refresh_s=1, noise=0.2, step=1)
+        self._temp = add(lambda: plant.gpus.temp_c, lag_s=1, refresh_s=1, noise=0.2, step=1, name="gpu-temp")
         self._uuids = [
             [
                 f"GPU-{uuid.uuid5(uuid.NAMESPACE_URL, f'{design.name}/{hostname}/{number}')}"

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from rackbench.simulator.design import RackDesign
+from rackbench.simulator.design import Faults, RackDesign
 from rackbench.simulator.physics.arrays import TICK_S, Array, settle_share
 
 WATER_W_PER_K_LPM = 4180 * 0.997 / 60
@@ -27,6 +27,7 @@ class Cooling(ABC):
         self._gpu_count = design.nodes * design.gpus_per_node
         self._contact = random.normal(1, 0.04, shape)  # no two are mounted alike
         self._pump = 1.0
+        self._water_c, self._room_c = design.water_temp_c, design.room_temp_c
         self.sink_c: Array = np.full(shape, float(design.room_temp_c))
         self.fan: Array = np.full(design.nodes, _SLOWEST_FAN)  # share of full speed
         self.inlet_c = float(design.room_temp_c)
@@ -45,9 +46,11 @@ class Cooling(ABC):
     def air_w_per_k(self) -> Array:
         return self._FULL_AIR_W_PER_K * self._design.gpus_per_node * self.fan
 
-    def tick(self, gpu_w: Array, gpu_c: Array, other_w: Array, pumping: bool) -> None:
+    def tick(self, gpu_w: Array, gpu_c: Array, other_w: Array, faults: Faults) -> None:
         """`other_w` is all that a node draws besides its GPUs."""
-        self._pump += (pumping - self._pump) * settle_share(2)
+        self._water_c = self._design.water_temp_c + faults.water_rise_k
+        self._room_c = self._design.room_temp_c + faults.room_rise_k
+        self._pump += ((not faults.pump_failed) - self._pump) * settle_share(2)
         wanted_fan = np.clip((gpu_c.max(axis=1) - 45) / 38, _SLOWEST_FAN, 1)
         self.fan = self.fan + (wanted_fan - self.fan) * settle_share(10)
         self.sink_c = self.sink_c + (gpu_w - self._carry_heat(other_w)) * (TICK_S / self._SINK_J_PER_K)
@@ -81,6 +84,7 @@ class ColdPlates(Cooling):
     _APPROACH_K = 8.0  # supply above the facility's water, at the CDU's capacity
 
     def _carry_heat(self, other_w: Array) -> Array:
+        self.inlet_c = self._room_c
         plate_w_per_k = self._PLATE_W_PER_K * max(self._pump, self._STILL_FLOW) ** 0.8
         to_water_w: Array = (
             plate_w_per_k * self._contact * (self.sink_c - (self.supply_c + self.return_c) / 2)
@@ -89,7 +93,7 @@ class ColdPlates(Cooling):
         host_to_water_w = other_w * (self._HOST_SHARE_TO_WATER * self._pump)
         self._warm_air(to_air_w.sum(axis=1) + other_w - host_to_water_w)
         carried_w = self._warm_water(float(to_water_w.sum() + host_to_water_w.sum()))
-        cdu_share = min((self.supply_c - self._design.water_temp_c) / self._APPROACH_K, 1)
+        cdu_share = min((self.supply_c - self._water_c) / self._APPROACH_K, 1)
         self.supply_c += self._pipe_rise_k(carried_w - cdu_share * self._design.cdu_capacity_w)
         return to_water_w + to_air_w
 
@@ -105,6 +109,7 @@ class RearDoor(Cooling):
     _RECIRCULATION = 0.4  # share of the inlet air that comes from behind the door
 
     def _carry_heat(self, other_w: Array) -> Array:
+        self.supply_c += (self._water_c - self.supply_c) * settle_share(30)
         second_row = np.arange(self._design.gpus_per_node) >= self._design.gpus_per_node / 2
         air_c = self.inlet_c + self._PREHEAT * (self.exhaust_c - self.inlet_c)[:, None] * second_row
         to_air_w = self._SINK_W_PER_K * self.fan[:, None] ** 0.6 * self._contact * (self.sink_c - air_c)
@@ -114,7 +119,7 @@ class RearDoor(Cooling):
         weaker_w_per_k = min(air_w_per_k, self.flow_lpm * WATER_W_PER_K_LPM)
         door_w = self._DOOR_EFFECTIVENESS * weaker_w_per_k * (exhaust_c - self.supply_c)
         self._warm_water(door_w)
-        behind_door_c, room_c = exhaust_c - door_w / air_w_per_k, self._design.room_temp_c
+        behind_door_c, room_c = exhaust_c - door_w / air_w_per_k, self._room_c
         mixed_c = room_c + self._RECIRCULATION * (behind_door_c - room_c)
         self.inlet_c += (mixed_c - self.inlet_c) * settle_share(60)
         return to_air_w

@@ -25,7 +25,7 @@ class Plant:
         self.gpus = Gpus(shape, design.room_temp_c, hardware)
         self.power = PowerPath(design, hardware)
         self.cooling = (ColdPlates if design.cooling == "dlc" else RearDoor)(design, hardware)
-        self.sensors = Sensors(noise)
+        self.sensors = Sensors(noise, self.faults.frozen)
         self.gpu_energy_j: Array = np.zeros(shape)
         self.feed_energy_j: Array = np.zeros(len(self.power.phase_w))
         self.power_violation_s: Array = np.zeros(shape)
@@ -80,7 +80,7 @@ class Plant:
         gpus_w = self.gpus.power_w.sum(axis=1)
         self.power.tick(gpus_w + self.cooling.fan_w, self.job_running, self.faults.extra_draw_w)
         other_w = self.power.node_w - gpus_w
-        self.cooling.tick(self.gpus.power_w, self.gpus.temp_c, other_w, not self.faults.pump_failed)
+        self.cooling.tick(self.gpus.power_w, self.gpus.temp_c, other_w, self.faults)
 
     def _count(self) -> None:
         tick_s = TICK_S / self.design.speedup

@@ -12,20 +12,23 @@ Truth = Callable[[], Array | float]
 class Sensors:
     """All sensors of a rack."""
 
-    def __init__(self, random: np.random.Generator) -> None:
-        self._random = random
-        self._all: list[Sensor] = []
+    def __init__(self, random: np.random.Generator, frozen: set[str]) -> None:
+        self._random, self._frozen = random, frozen
+        self._all: list[tuple[str, Sensor]] = []
         self._ticks = 0
 
-    def add(self, truth: Truth, *, lag_s: float, refresh_s: float, noise: float, step: float) -> "Sensor":
+    def add(
+        self, truth: Truth, *, lag_s: float, refresh_s: float, noise: float, step: float, name: str = ""
+    ) -> "Sensor":
         """`noise` is a standard deviation, and `step` the resolution, both in the unit of the reading."""
-        self._all.append(Sensor(truth, lag_s, refresh_s, noise, step))
-        return self._all[-1]
+        self._all.append((name, Sensor(truth, lag_s, refresh_s, noise, step)))
+        return self._all[-1][1]
 
     def tick(self) -> None:
         self._ticks += 1
-        for sensor in self._all:
-            sensor.tick(self._ticks, self._random)
+        for name, sensor in self._all:
+            if name not in self._frozen:
+                sensor.tick(self._ticks, self._random)
 
 
 class Sensor:

@@ -31,6 +31,9 @@ _FIELDS: list[tuple[str, str, str, Callable[[GpuStatus], object]]] = [
 class Exporter:
     def __init__(self, driver: Driver, node: int) -> None:
         self._driver, self._node = driver, node
+        self._fields = list(_FIELDS)
+        if driver.plant.design.memory_sensors:
+            self._fields.append(("MEMORY_TEMP", "gauge", "Memory temperature, C", self._memory_temp_c))
         self._labels = [
             f'{{gpu="{gpu.number}",UUID="{gpu.uuid}",pci_bus_id="{gpu.bus_id}",device="nvidia{gpu.number}",'
             f'modelName="{MODEL}",Hostname="{driver.plant.design.hostnames[node]}",'
@@ -38,11 +41,14 @@ class Exporter:
             for gpu in driver.status(node)
         ]
 
+    def _memory_temp_c(self, gpu: GpuStatus) -> int:
+        return round(gpu.temp_c + self._driver.plant.faults.memory_above_core_k)
+
     async def handle(self, request: web.BaseRequest) -> web.Response:
         if request.path != "/metrics":
             return web.Response(status=404)
         gpus, lines = self._driver.status(self._node), []
-        for field, kind, meaning, value in _FIELDS:
+        for field, kind, meaning, value in self._fields:
             name = f"DCGM_FI_DEV_{field}"
             lines.append(f"# HELP {name} {meaning}.\n# TYPE {name} {kind}\n")
             lines += [f"{name}{self._labels[gpu.number]} {value(gpu)}\n" for gpu in gpus]

@@ -4,9 +4,11 @@ import asyncio
 import struct
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
 from rackbench.core.metrics import CATALOG
+from rackbench.simulator.design import COOLER
 from rackbench.simulator.physics.plant import Plant
 from rackbench.simulator.physics.sensors import Sensor
 from rackbench.simulator.servers.serving import LOOPBACK, Awake
@@ -14,7 +16,6 @@ from rackbench.simulator.servers.serving import LOOPBACK, Awake
 _READ_INPUT_REGISTERS = 4
 _ILLEGAL_FUNCTION, _ILLEGAL_ADDRESS, _ILLEGAL_VALUE, _DEVICE_FAILURE = 1, 2, 3, 4
 _MAX_REGISTERS = 125
-_HUMIDITY_PCT = 45
 
 
 class _Point(NamedTuple):
@@ -26,7 +27,7 @@ class CoolerController:
     """Each point is a float32 in two input registers, high word first."""
 
     def __init__(self, plant: Plant) -> None:
-        add, cooling = plant.sensors.add, plant.cooling
+        add, cooling = partial(plant.sensors.add, name=COOLER), plant.cooling
         self._points = [
             _Point(
                 "supply_temp_c", add(lambda: cooling.supply_c, lag_s=4, refresh_s=1, noise=0.03, step=0.01)
@@ -36,7 +37,11 @@ class CoolerController:
             ),
             _Point("flow_lpm", add(lambda: cooling.flow_lpm, lag_s=1, refresh_s=1, noise=0.15, step=0.1)),
             _Point("inlet_temp_c", add(lambda: cooling.inlet_c, lag_s=20, refresh_s=2, noise=0.05, step=0.1)),
-            _Point("humidity_pct", add(lambda: _HUMIDITY_PCT, lag_s=20, refresh_s=2, noise=0.2, step=0.1)),
+            _Point(
+                "humidity_pct",
+                add(lambda: plant.faults.humidity_pct, lag_s=20, refresh_s=2, noise=0.2, step=0.1),
+            ),
+            _Point("leak_detected", add(lambda: plant.faults.leak, lag_s=0.1, refresh_s=1, noise=0, step=1)),
         ]
 
     @property

@@ -11,6 +11,7 @@ from rackbench.simulator.servers.snmp import Mib, gauge, integer, object_id, tex
 
 _ENTERPRISES = "1.3.6.1.4.1"
 _PHASES = range(3)
+_BANKS = range(6)
 _TRUE = 1
 
 
@@ -19,12 +20,15 @@ class Meter:
 
     def __init__(self, plant: Plant, feed: int, refresh_s: float) -> None:
         self.plant, self.name, self._feed = plant, FEEDS[feed], feed
-        add, power = partial(plant.sensors.add, lag_s=0.7, refresh_s=refresh_s), plant.power
+        add, power = partial(plant.sensors.add, lag_s=0.7, refresh_s=refresh_s, name=self.name), plant.power
         self._current = add(lambda: power.phase_a[feed], noise=0.05, step=0.001)
         self._voltage = add(lambda: power.phase_v[feed], noise=0.15, step=0.01)
 
     def current_a(self, phase: int) -> float:
         return float(self._current.reading[phase])
+
+    def bank_current_a(self, bank: int) -> float:
+        return self.current_a(bank % len(_PHASES)) * len(_PHASES) / len(_BANKS)
 
     def voltage_v(self, phase: int) -> float:
         return float(self._voltage.reading[phase])
@@ -73,6 +77,14 @@ def apc_mib(meter: Meter) -> Mib:
             f"6.3.1.5.{row}": _in_units_of(0.1, partial(meter.current_a, phase)),
             f"6.3.1.6.{row}": _in_units_of(1, partial(meter.voltage_v, phase)),
             f"6.3.1.7.{row}": _in_units_of(10, partial(meter.phase_power_w, phase)),
+        }
+    for bank in _BANKS if meter.plant.design.banks else ():
+        row = bank + 1
+        rows |= {
+            f"8.3.1.1.{row}": integer(row),
+            f"8.3.1.2.{row}": integer(1),
+            f"8.3.1.3.{row}": integer(row),
+            f"8.3.1.5.{row}": _in_units_of(0.1, partial(meter.bank_current_a, bank)),
         }
     return _device(meter, "APC rPDU2", "318.1.3.4.6", "318.1.1.26", rows)
 
