@@ -13,15 +13,15 @@ import psutil
 import pytest
 from pydantic import ValidationError
 
-from rackbench.api.restore import restore
 from rackbench.benchmark.launching import job as launching
 from rackbench.benchmark.launching.record import launch_paths
 from rackbench.benchmark.workloads import holding_nodes, workload_faults, workload_for
 from rackbench.core.clock import Clock
 from rackbench.core.errors import InputError, RackbenchError
 from rackbench.core.settings.work import Work
+from tests.servers.slurm import NODE, slurm
 from tests.servers.sshd import sshd, write_program
-from tests.support import running, wait_for
+from tests.support import rackbench, running, wait_for
 
 HOSTS = ["node01", "node02"]
 # Two ranks in sessions of their own, as torchrun's are, and a daemon with neither parent nor variables.
@@ -123,11 +123,11 @@ def test_restore_finds_a_job_that_lost_both_processes_of_its_watchdog(tmp_path):
         await until(lambda: guardian.status() == "stopped", "the guardian's pause")
         supervisor.kill()
         guardian.kill()
-        assert len(living(log.pids())) == 3
-        assert await asyncio.to_thread(restore) == [(tmp_path / "run", [])]
+        assert len(living(log.pids())) == 4
+        rackbench("restore")
         assert (living(log.pids()), launch_paths()) == ([], [])
 
-    drive(tmp_path, scenario, command=[*RANKS[:2], RANKS[2].replace("daemon", "x").replace("env -i", "")])
+    drive(tmp_path, scenario, command=[word.replace("env -i ", "") for word in RANKS])
 
 
 def test_a_drill_kills_one_rank_and_then_one_node(tmp_path, server):
@@ -219,3 +219,21 @@ def test_faults_of_a_plan_show_before_a_node_is_reached(tmp_path):
     for work in ({"builtin": "mixed"}, {"options": ["--small"]}, {"slurm_options": ["--time=5"]}):
         with pytest.raises(ValidationError):
             Work(command=["sh"], **work)
+
+
+def test_the_lock_and_the_job_share_one_slurm_allocation(tmp_path, monkeypatch):
+    async def scenario(job, log):
+        await until(lambda: log.pids("leader"), "the job")
+        await job.set_duty(0.5)
+        assert (job.running, cluster.jobs("running")) == (True, [os.environ["SLURM_JOB_ID"]])
+        assert "another rackbench" in rackbench("restore", status=4).stdout
+
+    work = {"command": RANKS, "launcher": "slurm", "python": sys.executable}
+    with slurm(tmp_path) as cluster:
+        monkeypatch.setenv("SLURM_CONF", cluster.environment["SLURM_CONF"])
+        with holding_nodes(Work(**work), [NODE], os.environ):
+            log = drive(tmp_path, scenario, [NODE], **work)
+            assert living(log.pids()) == []
+        wait_for(lambda: not cluster.jobs("running"), "the allocation's end")
+        with pytest.raises(InputError, match=r"Slurm did not give us the nodes: .*partition"):
+            holding_nodes(Work(**work, slurm_options=["--partition=typo"]), [NODE], os.environ).__enter__()
