@@ -81,7 +81,7 @@ async def run_spikes(driver: Driver, spikes: Spikes, scene: Scene) -> None:
 
 async def run_drill(driver: Driver, drill: Drill, scene: Scene) -> None:
     """Raises RackbenchError if the job or the equipment does not come back."""
-    load = _held(driver, drill.load)
+    load = _held(driver, drill.at_load)
     if load is None or scene.workload is None:
         cause = "the job is not ours" if load else "the ramp held no load as low as it asks for"
         driver.note(f"the {drill.kind} drill was left out: {cause}")

@@ -18,12 +18,13 @@ class Pull:
 
     def __init__(self, drill: Drill, readings: Readings, clock: Clock) -> None:
         self._series, self._readings, self._clock = _series_of(drill), readings, clock
-        self.last_seen_on_s, self._before = readings.latest[self._series]
+        latest = readings.latest[self._series]
+        self.last_seen_on_s, self._before = latest.time_s, latest.value
         self._others = _siblings(self._series, readings) if drill.silent_feed else []
         self._others_before = sum(readings.values(self._others))
 
     def is_out(self) -> bool:
-        time_s, value = self._readings.latest[self._series]
+        time_s, value, *_ = self._readings.latest[self._series]
         if value < OFF_SHARE * self._before:
             return True
         if value > ON_SHARE * self._before:
@@ -32,7 +33,7 @@ class Pull:
         return self._clock.now_s() - time_s > SILENT_AFTER_S and taken_over > TAKEN_OVER_SHARE * self._before
 
     def is_back(self) -> bool:
-        time_s, value = self._readings.latest[self._series]
+        time_s, value, *_ = self._readings.latest[self._series]
         return time_s > self.last_seen_on_s and value > ON_SHARE * self._before
 
 

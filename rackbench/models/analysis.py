@@ -1,5 +1,10 @@
 """Puts the findings together. One that lacks its inputs is left out with the reason; the others go on."""
 
+import math
+from collections.abc import Callable
+
+import polars as pl
+
 from rackbench.core.rows import Stage
 from rackbench.core.tables import Recording
 from rackbench.core.units import format_duration
@@ -8,6 +13,7 @@ from rackbench.models.behavior.sustained import find_sustained
 from rackbench.models.evidence.coverage import meter_problems, polling_problems
 from rackbench.models.evidence.reconcile import power_conflicts
 from rackbench.models.findings import Findings, RackFindings, StageFindings
+from rackbench.models.performance.kinds import EVENTS, is_steady_load
 from rackbench.models.performance.knee import find_curves
 from rackbench.models.performance.outliers import find_outliers
 from rackbench.models.performance.results import Curve, StageFigures, Throttling
@@ -15,10 +21,12 @@ from rackbench.models.performance.throttling import find_throttling
 from rackbench.models.pricing import price, stage_to_price
 from rackbench.models.recommendation import recommend
 from rackbench.models.result import NotEnoughEvidence
-from rackbench.models.study import Study
+from rackbench.models.study import Study, T
 from rackbench.models.thermal.heat import find_heat
 from rackbench.models.timeline import thin_for_drawing
 from rackbench.models.topology import RackParts
+from rackbench.models.transients.drills import find_drills
+from rackbench.models.transients.spikes import find_spikes
 
 
 def find_all(recording: Recording) -> Findings:
@@ -33,8 +41,8 @@ def findings_of(study: Study) -> Findings:
     stages = [_judged(study, *each, throttling) for each in zip(study.stages, study.stretches, strict=False)]
     headroom = attempt("headroom", lambda: study.supply.tightest(study.loaded))
     rack_findings = [_rack(study, rack, throttling) for rack in study.listed_racks]
-    on_curve = [stage for stage in stages if not curves or stage.number in curves[0].stages]
-    recommendation = recommend(on_curve, knee, throttling, headroom)
+    recommendation = recommend(_bearing_on_load(study, stages, curves), knee, throttling, headroom)
+    steady = [stage for stage in study.stages if stage.kind not in EVENTS]
     return Findings(
         name=study.recording.name,
         simulated=study.recording.simulated,
@@ -45,9 +53,11 @@ def findings_of(study: Study) -> Findings:
         throttling=throttling,
         headroom=headroom,
         cost=attempt("cost", lambda: price(study, stage_to_price(study, recommendation.stage))),
-        outliers=attempt("outliers", lambda: find_outliers(study.stages, telemetry, racks)),
+        outliers=attempt("outliers", lambda: find_outliers(steady, telemetry, racks)),
         sustained=attempt("sustained", lambda: find_sustained(study.stretches, telemetry)),
         slowdowns=attempt("slowdowns", lambda: find_slowdowns(study.stretches, telemetry, racks, total_w)),
+        spikes=_if_run(study, "spike", lambda: find_spikes(study.stages, telemetry, study.draw)),
+        drills=_if_run(study, "drill", lambda: find_drills(study.faults, study.stages, telemetry)),
         recommendation=recommendation,
         curves=curves,
         racks=rack_findings,
@@ -60,8 +70,25 @@ def findings_of(study: Study) -> Findings:
     )
 
 
+def _if_run(study: Study, kind: str, find: Callable[[], T]) -> T | None:
+    return study.attempt(f"{kind}s", find) if any(stage.kind == kind for stage in study.stages) else None
+
+
+def _bearing_on_load(study: Study, stages: list[StageFindings], curves: list[Curve]) -> list[StageFindings]:
+    """The first curve, and its spikes up, whose harm counts against their load.
+
+    A spike down begins with the readings of the load before it, and a drill's harm is the fault's.
+    """
+    numbers = curves[0].stages if curves else [each.number for each in stages if each.kind not in EVENTS]
+    setups = {(each.job, each.variant, each.load) for each in study.stages if each.number in numbers}
+    spikes = [each for each in study.stages if each.kind == "spike"]
+    top = max((each.load or 0 for each in spikes), default=0)
+    upward = [each.number for each in spikes if each.load == top and (each.job, each.variant, top) in setups]
+    return [stage for stage in stages if stage.number in (*numbers, *upward)]
+
+
 def _curves(study: Study, throttling: Throttling | None) -> list[Curve]:
-    if any(stage.kind != "idle" for stage in study.stages):
+    if any(is_steady_load(stage.kind) for stage in study.stages):
         return find_curves(study.stages, study.stretches, study.telemetry, study.racks, throttling)
     raise NotEnoughEvidence(
         "No load was ramped. Use `rackbench run`, or mark stages with `job` `load` samples."
@@ -71,10 +98,12 @@ def _curves(study: Study, throttling: Throttling | None) -> list[Curve]:
 def _judged(
     study: Study, stage: Stage, figures: StageFigures, throttling: Throttling | None
 ) -> StageFindings:
+    during = study.during([stage])
+    whole_supply = stage not in study.feeds_pulled
     return StageFindings(
         **dict(figures),
-        cost=None if stage.kind == "idle" else study.attempt(None, lambda: price(study, figures)),
-        headroom_w=study.attempt(None, lambda: study.supply.headroom_w(study.during([stage]))),
+        cost=study.attempt(None, lambda: price(study, figures)) if is_steady_load(stage.kind) else None,
+        headroom_w=study.attempt(None, lambda: study.supply.headroom_w(during)) if whole_supply else None,
         throttled=stage.number in throttling.stages if throttling else None,
         note=stage.note,
     )
@@ -83,6 +112,7 @@ def _judged(
 def _rack(study: Study, rack: RackParts, throttling: Throttling | None) -> RackFindings:
     draw = study.attempt(None, lambda: study.draw_of([rack]))
     power_w, key = draw.total_w if draw else None, "heat" if rack in study.racks else None
+    steady = [stage for stage in study.stretches if stage.kind not in EVENTS]
     return RackFindings(
         name=rack.name,
         cooling=rack.settings.cooling if rack.settings else None,
@@ -90,16 +120,23 @@ def _rack(study: Study, rack: RackParts, throttling: Throttling | None) -> RackF
         gpus=rack.gpu_count,
         power=study.attempt(None, lambda: study.power_of([rack])),
         headroom=study.attempt(None, lambda: study.supply.of_rack(rack, study.loaded)),
-        heat=study.attempt(
-            key, lambda: find_heat(rack, study.telemetry, study.stretches, power_w, throttling)
-        ),
+        heat=study.attempt(key, lambda: find_heat(rack, study.telemetry, steady, power_w, throttling)),
     )
+
+
+def _polls_owed(study: Study) -> pl.LazyFrame:
+    """The meter of a feed that a drill pulled owes no answers."""
+    polls = study.recording.polls
+    for stage, feed in study.feeds_pulled.items():
+        in_drill = pl.col("time_s").is_between(stage.start_s, stage.end_s or math.inf)
+        polls = polls.filter(~(in_drill & (pl.col("entity").cast(pl.String) == feed)))
+    return polls
 
 
 def _problems(study: Study) -> list[str]:
     problems = [
         *study.recording.problems,
-        *polling_problems(study.recording.polls),
+        *polling_problems(_polls_owed(study)),
         *meter_problems(study.draw, study.racks, study.telemetry, study.loaded),
         *power_conflicts(study.racks, study.telemetry),
     ]

@@ -9,6 +9,7 @@ from rackbench.models.performance.results import Curve, Knee, Outlier, StageFigu
 from rackbench.models.result import Result
 from rackbench.models.thermal.results import Heat
 from rackbench.models.timeline import Timeline
+from rackbench.models.transients.results import Recovery, Step
 
 
 class StageFindings(StageFigures):
@@ -51,6 +52,8 @@ class Findings(Result):
     outliers: list[Outlier] | None = None
     sustained: Sustained | None = None
     slowdowns: list[Slowdown] | None = None
+    spikes: list[Step] | None = Field(default=None, exclude_if=lambda found: found is None)
+    drills: list[Recovery] | None = Field(default=None, exclude_if=lambda found: found is None)
     recommendation: Recommendation
     curves: list[Curve]
     racks: list[RackFindings]

@@ -3,6 +3,7 @@
 from rackbench.models.cost.hourly import System, find_cost
 from rackbench.models.cost.results import Cost
 from rackbench.models.evidence.coverage import more_nodes_than_declared
+from rackbench.models.performance.kinds import is_steady_load
 from rackbench.models.performance.results import StageFigures
 from rackbench.models.result import NotEnoughEvidence
 from rackbench.models.study import Study
@@ -10,7 +11,7 @@ from rackbench.models.study import Study
 
 def stage_to_price(study: Study, recommended: int | None) -> StageFigures | None:
     """The recommended stage, else the one with the highest load."""
-    loaded = [stage for stage in study.stretches if stage.kind != "idle" and stage.power_w is not None]
+    loaded = [stage for stage in study.stretches if is_steady_load(stage.kind) and stage.power_w is not None]
     return max(loaded, key=lambda stage: (stage.number == recommended, stage.load or 0), default=None)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rackbench.core.units import format_power
 from rackbench.models.facility.results import Headroom
 from rackbench.models.findings import Recommendation, StageFindings
+from rackbench.models.performance.kinds import EVENTS, not_by_caps
 from rackbench.models.performance.results import Knee, Throttling
 from rackbench.models.performance.sweep import RUN_TO_RUN_NOISE
 
@@ -35,7 +36,12 @@ def recommend(
     if not candidates:
         summary = _without_a_load(bool(by_load), headroom)
         return Recommendation(load=None, stage=None, summary=summary, why=rejected, to_go_higher=to_go_higher)
-    priced = all(stage.cost and stage.cost.per_unit_of_work for repeats in candidates for stage in repeats)
+    priced = all(
+        stage.cost and stage.cost.per_unit_of_work
+        for repeats in candidates
+        for stage in repeats
+        if stage.kind not in EVENTS
+    )
     best = _usable(max(candidates, key=lambda repeats: _merit(repeats, priced)))[-1]
     merit = "the lowest cost per unit of work" if priced else "the highest throughput"
     draw = f", about {format_power(best.power_w)}" if best.power_w else ""
@@ -46,6 +52,7 @@ def recommend(
         summary=f"Run at {best.load:.0%} load{draw}{_cap(best)}{_proviso(unchecked)}.",
         why=[
             f"It gives {merit} among the loads that were tested and not ruled out.",
+            *filter(None, [not_by_caps(best.control)]),
             *_as_good(candidates, best),
             *rejected,
         ],
@@ -54,7 +61,8 @@ def recommend(
 
 
 def _usable(repeats: Sequence[StageFindings]) -> list[StageFindings]:
-    return [stage for stage in repeats if stage.throughput and stage.settled is not False]
+    steady = (stage for stage in repeats if stage.kind not in EVENTS)
+    return [stage for stage in steady if stage.throughput and stage.settled is not False]
 
 
 def _objections(repeats: Sequence[StageFindings]) -> list[str]:
@@ -138,10 +146,11 @@ def _to_go_higher(
         )
     if throttling and throttling.found:
         advice.append(_RELIEF.get(throttling.cause or "", f"Find out why {throttling.entity} slowed down."))
-    elif knee and knee.load is not None:
+    elif knee and knee.load is not None and not any(not_by_caps(stage.control) for stage in stages):
         advice.append(
             f"Beyond {knee.load:.0%} load, power is not what limits this job: more buys little work."
         )
-    if any(stage.settled is False and stage.status == "done" and not stage.throttled for stage in stages):
+    held = (stage for stage in stages if stage.status == "done" and stage.kind not in EVENTS)
+    if any(stage.settled is False and not stage.throttled for stage in held):
         advice.append("Hold the stages that had not settled for longer (`hold` in the plan).")
     return advice

@@ -14,6 +14,7 @@ from rackbench.models.performance.stages import measure_stages
 from rackbench.models.result import NotEnoughEvidence
 from rackbench.models.telemetry import Telemetry
 from rackbench.models.topology import RackParts, find_racks
+from rackbench.models.transients.faults import find_faults
 
 T = TypeVar("T")
 
@@ -33,7 +34,10 @@ class Study:
             recording.site, self.racks, self.telemetry, recording.fact_values("rated_current_a"), starts_s
         )
         self.idle = self.during([stage for stage in self.stages if stage.kind == "idle"])
-        loaded = [stage for stage in self.stages if stage.kind != "idle"]
+        self.faults = find_faults(recording)
+        # With a feed pulled, the others already carry its load: losing a side again would count it twice.
+        self.feeds_pulled = {fault.stage: fault.target for fault in self.faults if fault.kind == "feed"}
+        loaded = [stage for stage in self.stages if stage.kind != "idle" and stage not in self.feeds_pulled]
         self.loaded = self.during(loaded) if loaded else np.ones_like(self.idle)
         self.draw = self.attempt("power", lambda: draw_of(self.racks, self.telemetry))
         self.total_w = self.draw.total_w if self.draw else None

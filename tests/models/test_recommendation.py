@@ -5,6 +5,7 @@ from rackbench.models.recommendation import recommend
 
 def stage(load, throughput, per_unit=None, **changes):
     fields = {
+        "kind": "ramp",
         "status": "done",
         "settled": True,
         "throttled": False,

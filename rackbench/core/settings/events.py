@@ -34,7 +34,7 @@ class Spikes(Settings):
 class Drill(Settings):
     kind: DrillKind
     target: str | None = Field(default=None, min_length=1)  # a hostname, or a feed's or pump's entity
-    load: Share | None = None  # by default the lowest that the ramp has held
+    at_load: Share | None = Field(default=None, alias="load")  # by default the lowest that was held
     hold_s: Seconds = Field(default=120.0, alias="hold")  # before the fault, and after each change
     patience_s: Seconds = Field(default=300.0, alias="patience")  # with a silent job, or with the operator
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rackbench.models.performance import work
+from rackbench.models.performance.kinds import is_paused_by_test, is_steady_load
 from rackbench.models.performance.results import StageFigures
 from rackbench.models.result import NotEnoughEvidence
 from rackbench.models.telemetry import GAP_INTERVALS, Floats, Points, Telemetry
@@ -84,7 +85,11 @@ def find_paces(stages: list[StageFigures], telemetry: Telemetry) -> list[Pace]:
         for metric, as_rates in (("throughput", Points._make), ("step_time_s", _steps_per_s))
     }
     paces = []
-    for stage in (stage for stage in stages if stage.kind != "idle"):
+    steady = [stage for stage in stages if is_steady_load(stage.kind)]
+    unpaused = [stage for stage in steady if not is_paused_by_test(stage.control, stage.load)]
+    if steady and not unpaused:
+        raise NotEnoughEvidence("The test paused the job in every stage. Add a stage at full load.")
+    for stage in unpaused:
         for metric, jobs in series.items():
             found = [_pace(stage, job, metric, points) for job, points in jobs.items()]
             if usable := [pace for pace in found if pace]:
@@ -122,7 +127,7 @@ def _pace(stage: StageFigures, job: str, metric: str, points: Points) -> Pace | 
     if len(times_s) <= FEWEST_SPANS:
         return None
     hung = end_s - times_s[-1] > GAP_INTERVALS * np.diff(times_s).max()
-    if hung and stage.cap_w is not None:  # in our own ramp the job runs throughout
+    if hung and stage.control:  # in our own ramp the job runs throughout
         times_s, done = np.append(times_s, end_s), np.append(done, done[-1])
     rates = np.diff(done) / np.diff(times_s).round(6)
     return Pace(stage, job, times_s[:-1], times_s[1:], rates, metric == "throughput")

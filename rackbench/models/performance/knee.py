@@ -7,6 +7,7 @@ import numpy as np
 
 from rackbench.core.rows import Stage
 from rackbench.models.performance.causes import Limit, find_limits, load_took_no_effect
+from rackbench.models.performance.kinds import NODE_COUNT, is_steady_load, not_by_caps
 from rackbench.models.performance.results import Curve, Knee, StageFigures, Throttling
 from rackbench.models.performance.shapes import (
     Fit,
@@ -41,12 +42,13 @@ def find_curves(
     racks: list[RackParts],
     throttling: Throttling | None,
 ) -> list[Curve]:
-    """One curve for each job and node count, in the order that they ran."""
+    """One curve for each job, node count and variant, in the order that they ran."""
     by_number = {stage.number: stage for stage in figures}
-    groups: dict[tuple[str, int | None], list[StageFigures]] = defaultdict(list)
+    groups: dict[tuple[str, int | None, str | None], list[StageFigures]] = defaultdict(list)
     for stage in stages:
-        if stage.kind != "idle":
-            groups[stage.job, stage.nodes].append(by_number[stage.number])
+        if is_steady_load(stage.kind):
+            nodes = None if stage.control == NODE_COUNT else stage.nodes  # there they are the load
+            groups[stage.job, nodes, stage.variant].append(by_number[stage.number])
     if sum(map(len, groups.values())) > 1 and all(stage.throughput is None for stage in figures):
         raise NotEnoughEvidence(
             "No throughput was recorded in any stage. Have the job print its progress, "
@@ -54,10 +56,13 @@ def find_curves(
         )
     gpus = [gpu for rack in racks for gpu in rack.gpus]
     curves = []
-    for (job, nodes), group in groups.items():
+    for (job, nodes, variant), group in groups.items():
         kept = usable(group)
         knee = _judge(kept, StageReadings(kept, job, telemetry, gpus), throttling)
-        curves.append(Curve(job=job, nodes=nodes, stages=[stage.number for stage in group], knee=knee))
+        if caveat := not_by_caps(group[0].control):
+            knee = knee.model_copy(update={"summary": f"{knee.summary} {caveat}"})
+        numbers = [stage.number for stage in group]
+        curves.append(Curve(job=job, nodes=nodes, variant=variant, stages=numbers, knee=knee))
     return curves
 
 

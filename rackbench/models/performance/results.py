@@ -14,6 +14,7 @@ class StageFigures(Result):
     load: float | None
     achieved_load: float | None = None
     cap_w: float | None = None
+    control: str | None = None  # what set the load, in a run of our own
     status: str
     start: datetime | None
     end: datetime | None
@@ -50,6 +51,7 @@ class Curve(Result):
 
     job: str
     nodes: int | None
+    variant: str | None = None
     stages: list[int]
     knee: Knee
 
@@ -85,7 +87,7 @@ class Throttling(Result):
     cause: Cause | None = None
     load: float | None = None
     evidence: list[str] = []
-    stages: list[int] = []  # every stage in which a GPU throttled
+    stages: list[int] = []  # every stage in which a GPU throttled; all else leaves out the drills
     state: OnsetState | None = None
     after_load_s: float | None = None  # from the start of load, or of a recording without stages
     work_before: float | None = None  # in the job's unit of work

@@ -1,6 +1,6 @@
 """Which slots of the time axis belong to stages, and which were under load."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,7 +21,12 @@ def place_stages(stages: Sequence[Stage], telemetry: Telemetry) -> StageSlots:
 
 def loaded_slots(placed: StageSlots, telemetry: Telemetry) -> Mask:
     """Every stage but the idle ones; all of a recording that has no others."""
-    loaded = np.zeros(len(telemetry.times_s), dtype=bool)
-    for stage, slots in placed:
-        loaded[slots] |= stage.kind != "idle"
+    loaded = slots_where(placed, telemetry, lambda stage: stage.kind != "idle")
     return loaded if loaded.any() else ~loaded
+
+
+def slots_where(placed: StageSlots, telemetry: Telemetry, holds: Callable[[Stage], bool]) -> Mask:
+    marked = np.zeros(len(telemetry.times_s), dtype=bool)
+    for stage, slots in placed:
+        marked[slots] |= holds(stage)
+    return marked

@@ -6,6 +6,7 @@ import numpy as np
 
 from rackbench.core.rows import Stage
 from rackbench.models.performance import work
+from rackbench.models.performance.kinds import EVENTS
 from rackbench.models.performance.results import StageFigures
 from rackbench.models.performance.settling import TOLERANCE_K, Settling, judge_settling
 from rackbench.models.performance.spans import as_datetime, span_of
@@ -19,6 +20,7 @@ _REVIEW_TOLERANCE_K = 1.5 * TOLERANCE_K
 _REVIEW_CUTS_S = (0, 5, 10)  # the last seconds may hold readings that the ramp never saw, or the next cap
 _UNJUDGED_LEAD_IN_SHARE = 0.1
 _LEAST_OWN_SHARE = 1 / 3
+_DISTURBED = "Not judged: this stage disturbs the job on purpose."
 _NO_TEMPERATURE = "Not judged: no GPU temperature was recorded in this stage."
 
 
@@ -40,12 +42,13 @@ class _Meter:
         self._samples = {job: telemetry.points(job, "throughput") for job in {stage.job for stage in stages}}
         self._full_power_w = _full_power_w(telemetry, gpus, self._power_w)
         # Between the stages of an imported sweep the job may rest. In our own ramp, silence is a stall.
-        self._job_runs_throughout = any(stage.cap_w is not None for stage in stages)
+        self._job_runs_throughout = any(stage.control for stage in stages)
 
     def measure(self, stage: Stage) -> StageFigures:
         start_s, end_s = span_of(stage, self._stages, self._telemetry) or (0.0, 0.0)
         progress, end_s = self._progress(stage, start_s, end_s)
-        settling = self._settling(start_s, end_s)
+        is_event = stage.kind in EVENTS
+        settling = None if is_event else self._settling(start_s, end_s)
         from_s = _measured_from_s(stage, start_s, end_s, settling)
         slots = self._telemetry.slots(from_s, end_s)
         power_w = _mean(self._power_w[slots])
@@ -61,12 +64,13 @@ class _Meter:
             load=stage.load,
             achieved_load=power_w / self._full_power_w if power_w and self._full_power_w else None,
             cap_w=stage.cap_w,
+            control=stage.control,
             status=stage.status,
             start=as_datetime(stage.start_s),
             end=as_datetime(None if stage.start_s is None else end_s),
             measured_from=as_datetime(None if stage.start_s is None else from_s),
             settled=settling.settled if settling else None,
-            settled_note=settling.note if settling else _NO_TEMPERATURE,
+            settled_note=settling.note if settling else _DISTURBED if is_event else _NO_TEMPERATURE,
             power_w=power_w,
             power_interval_w=mean_interval(self._power_w[slots]),
             throughput=throughput.mean if throughput else None,

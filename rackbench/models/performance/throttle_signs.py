@@ -1,6 +1,6 @@
 """The signs of throttling in one GPU's readings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,23 +50,28 @@ class Sign(NamedTuple):
     reported: bool  # by the GPU itself, not inferred
 
 
-def watched(gpu: Gpu) -> Mask:
+def watched(gpu: Gpu, paused: Mask) -> Mask:
     """When the readings could have shown throttling."""
     reported = np.isfinite(gpu.level("clock_event_reasons"))
     if reported.all():
         return reported
     counted = np.isfinite(gpu.level("thermal_throttle_s_total"))
-    return reported | counted | np.isfinite(gpu.level("sm_clock_mhz") + gpu.level("power_w"))
+    return reported | counted | (np.isfinite(gpu.level("sm_clock_mhz") + gpu.level("power_w")) & ~paused)
 
 
-def signs_of(gpu: Gpu, stretches: Sequence[Stretch], peers: Peers) -> list[Sign]:
+def signs_of(gpu: Gpu, stretches: Sequence[Stretch], peers: Peers, paused: Mask) -> list[Sign]:
+    """Where the test `paused` the job, clock and power fall anyway, so nothing is inferred from them."""
     signs = [
         *_flagged(gpu),
         *_counted(gpu),
         *_lowered_limit(gpu, stretches, peers.highest_limit_w),
-        *_inferred(gpu, stretches, peers.top_clock_mhz),
+        *outside(_inferred(gpu, stretches, peers.top_clock_mhz), paused),
     ]
     return [sign for sign in signs if sign.during.any()]
+
+
+def outside(signs: Iterable[Sign], excluded: Mask) -> list[Sign]:
+    return [sign._replace(during=left) for sign in signs if (left := sign.during & ~excluded).any()]
 
 
 def _flagged(gpu: Gpu) -> Iterator[Sign]:

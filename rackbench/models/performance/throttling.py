@@ -9,10 +9,11 @@ import numpy as np
 
 from rackbench.core.rows import Stage
 from rackbench.models.performance.gpu_readings import Gpu, Mask, node_of
+from rackbench.models.performance.kinds import is_paused_by_test
 from rackbench.models.performance.onset_context import clocks_lost, state_at, state_in_words, work_done
 from rackbench.models.performance.results import ThrottledGpu, Throttling
-from rackbench.models.performance.stage_slots import StageSlots, loaded_slots, place_stages
-from rackbench.models.performance.throttle_signs import Peers, Sign, Stretch, signs_of, watched
+from rackbench.models.performance.stage_slots import StageSlots, loaded_slots, place_stages, slots_where
+from rackbench.models.performance.throttle_signs import Peers, Sign, Stretch, outside, signs_of, watched
 from rackbench.models.result import Cause, NotEnoughEvidence
 from rackbench.models.telemetry import Floats, Telemetry
 from rackbench.models.topology import RackParts
@@ -37,22 +38,30 @@ def find_throttling(
     stages: Sequence[Stage], telemetry: Telemetry, racks: list[RackParts], total_power_w: Floats | None = None
 ) -> Throttling:
     placed = place_stages(stages, telemetry)
-    loaded = loaded_slots(placed, telemetry)
+    drilled = slots_where(placed, telemetry, lambda stage: stage.kind == "drill")
+    paused = slots_where(placed, telemetry, lambda stage: is_paused_by_test(stage.control, stage.load))
+    loaded, anywhere = loaded_slots(placed, telemetry) & ~drilled, np.zeros_like(drilled)
     stretches = [Stretch(slots, stage.cap_w, stage.load) for stage, slots in placed]
     stretches = stretches or [Stretch(slice(0, len(loaded)), None, None)]
     events, coverage, throttled, without_reasons = [], [], {}, 0
     for entity, peers in (each for rack in racks for each in _peers(telemetry, rack.gpus).items()):
         gpu = Gpu(entity, telemetry)
-        seen = watched(gpu) & loaded
+        seen = watched(gpu, paused) & loaded
         coverage.append(float(seen[loaded].mean()))
         without_reasons += not gpu.has("clock_event_reasons")
-        if signs := signs_of(gpu, stretches, peers):
+        signs = signs_of(gpu, stretches, peers, paused)
+        for sign in signs:
+            anywhere |= sign.during
+        if signs := outside(signs, drilled):  # what a pulled pump does is no limit of the rack
             throttled[entity] = np.any([sign.during for sign in signs], axis=0)
             time_share = float(throttled[entity][seen].mean()) if seen.any() else 0.0
             events.append(_first_event(gpu, signs, time_share))
+    numbers = _stages_in(anywhere, placed, telemetry)
     if not events:
+        aside = " Throttling in a drill is marked under Stages, and is not counted here." if numbers else ""
+        summary = _none_found(coverage, without_reasons) + aside
         work_total = work_done(placed, telemetry, np.inf)
-        return Throttling(found=False, summary=_none_found(coverage, without_reasons), work_total=work_total)
+        return Throttling(found=False, summary=summary, stages=numbers, work_total=work_total)
     events.sort(key=lambda event: (event.slot, not event.reported))
     first, lost = events[0], clocks_lost(throttled, stretches, telemetry, racks)
     gpus = [_throttled_gpu(event, telemetry, lost[event.entity]) for event in events]
@@ -68,7 +77,7 @@ def find_throttling(
         cause=first.cause,
         load=load,
         evidence=[f"{first.entity} {first.text}.", *inferred, *state_in_words(state)],
-        stages=_stages_in(np.any(list(throttled.values()), axis=0), placed, telemetry),
+        stages=numbers,
         state=state,
         after_load_s=max(time_s - telemetry.times_s[np.argmax(loaded)], 0.0),
         work_before=work_done(placed, telemetry, time_s),

@@ -12,6 +12,7 @@ from rackbench.reports.content.headroom import headroom_section
 from rackbench.reports.content.heat import heat_section
 from rackbench.reports.content.stages import stages_section
 from rackbench.reports.content.throttling import outliers_section, throttling_section
+from rackbench.reports.content.transients import drills_section, spikes_section
 from rackbench.reports.sections import Block, Bullets, Part, Section, Table
 
 Outline = Sequence[Callable[[Findings], Section]]
@@ -40,6 +41,8 @@ BRIEF: Outline = (
     stages_section,
     outliers_section,
     slowdowns_section,
+    spikes_section,
+    drills_section,
     evidence.power_section,
     _problems_section,
 )
@@ -53,6 +56,8 @@ FULL: Outline = (
     outliers_section,
     slowdowns_section,
     sustained_section,
+    spikes_section,
+    drills_section,
     heat_section,
     evidence.power_section,
     headroom_section,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from rackbench.models.findings import Findings, StageFindings
+from rackbench.models.performance.kinds import EVENTS
 from rackbench.models.performance.results import Curve
 from rackbench.reports import wording
 from rackbench.reports.sections import Bullets, Column, Section, Table
@@ -50,7 +51,8 @@ def _power_column(heading: str, values_w: list[float | None]) -> Column:
 
 
 def curve_name(curve: Curve) -> str:
-    return curve.job + wording.blank_or(curve.nodes, lambda nodes: f" on {wording.counted(nodes, 'node')}")
+    nodes = wording.blank_or(curve.nodes, lambda nodes: f" on {wording.counted(nodes, 'node')}")
+    return curve.job + nodes + wording.blank_or(curve.variant, ", {}".format)
 
 
 def _curve_column(findings: Findings) -> Column:
@@ -102,6 +104,7 @@ def _cost_columns(stages: list[StageFindings], work_unit: str) -> list[Column]:
 
 def _state(stage: StageFindings, chosen: int | None) -> str:
     states = {
+        stage.kind: stage.kind in EVENTS,
         "recommended": stage.number == chosen,
         stage.status: stage.status != "done",
         "not settled": stage.settled is False,

@@ -46,7 +46,7 @@ def test_a_lone_stall_counts_by_its_time():
 
 
 def test_a_job_that_hangs_in_our_own_ramp_loses_that_time():
-    (stage,) = Table().stage(0.6, 0, 600, cap_w=400).steps(np.arange(331)).figures()
+    (stage,) = Table().stage(0.6, 0, 600, control="nvidia-smi").steps(np.arange(331)).figures()
     assert stage.throughput == pytest.approx(0.5)
 
 
