@@ -12,7 +12,7 @@ from scratch import folder_for_this_job
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
-from transformer import Shape, Text, language_model
+from transformer import Shape, Text, language_model, pack
 
 CPU_SHAPE = Shape(width=32, heads=2, layers=2, vocabulary=64, sequence=32)
 SMALL_GPU_SHAPE = Shape(width=1024, heads=8, layers=6, vocabulary=8192, sequence=1024)
@@ -40,12 +40,12 @@ class Mixed:
             self._model, device_ids=[rank.device] if rank.on_gpu else None
         )
         torch.manual_seed(self.steps_done * rank.count + rank.number)  # the loader's workers derive theirs
-        loader = DataLoader(Text(shape), batch, num_workers=2 if rank.on_gpu else 1, pin_memory=rank.on_gpu)
-        self._batches = iter(loader)
+        loader = DataLoader(Text(shape), batch, num_workers=2 if rank.on_gpu else 1, collate_fn=pack)
+        self._batches = (torch.frombuffer(each, dtype=torch.int64).view(batch, -1) for each in loader)
         self._checkpoint_due_s = time.monotonic() + checkpoint_every_s
 
     def step(self, number: int, watch: Stopwatch) -> dict[str, float]:
-        tokens = next(self._batches).to(self._rank.device, non_blocking=True)
+        tokens = next(self._batches).to(self._rank.device)
         watch.end("data")
         with torch.autocast(self._rank.device.type, torch.bfloat16, enabled=self._rank.on_gpu):
             logits = self._parallel(tokens[:, :-1])

@@ -1,5 +1,6 @@
 """A small language model, and text for it to learn."""
 
+from array import array
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -54,3 +55,8 @@ class Text(IterableDataset):
         while True:
             start = torch.randint(self._shape.vocabulary, ())
             yield (start + torch.randint(8, (self._shape.sequence + 1,)).cumsum(0)) % self._shape.vocabulary
+
+
+def pack(sequences: list[torch.Tensor]) -> "array[int]":
+    """A worker would pass a tensor through /dev/shm and a socket file, and hang where TMPDIR is long."""
+    return array("q", torch.cat(sequences).tolist())
