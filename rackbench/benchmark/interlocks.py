@@ -41,13 +41,14 @@ class Interlocks:
         self._require_guards()
         self._intervals_s = cache(self._find_intervals_s)
         self._frozen = Frozen(self._gpus, readings, lambda series: self._patience_s(series.entity))
-        self._armed = False
+        self._armed, self._now_s = False, 0.0
+        self.pulled_feed: str | None = None  # during a drill, its PDU may go dark
         self._find_guards()
         self.power_interval_s = max(map(self._required_interval_s, self._power))
         self.shortest_interval_s = min(map(self._required_interval_s, self._power + self._cores))
 
     def rack_power_w(self) -> float:
-        return sum(self._readings.values(self._power))
+        return self._sum_w(self._power)
 
     def gpu_temperatures_c(self) -> list[float]:
         return self._readings.values(self._cores)
@@ -71,6 +72,7 @@ class Interlocks:
 
     def check(self, now_s: float) -> Stop | None:
         """Judges every reading since the last call."""
+        self._now_s = now_s
         if self._series_known != len(self._readings.latest):
             self._find_guards()
         extremes = self._readings.take_extremes()
@@ -80,9 +82,11 @@ class Interlocks:
         for judged in self._combined():
             if judged.margin.left < 0:
                 return Stop("limit", judged.reason)
-        if silent := [" ".join(each) for each in self._silent(now_s)]:
+        if silent := [" ".join(each) for each in self._silent(now_s) if not self._is_pulled(each)]:
             return Stop("silence", f"no fresh reading of {name_some(silent)}")
-        if frozen := self._frozen.find(self._meters, self._needed, now_s):
+        meters = {} if self.pulled_feed else self._meters
+        needed = [each for each in self._needed if not self._is_pulled(each)]
+        if frozen := self._frozen.find(meters, needed, now_s):
             return Stop("silence", f"frozen readings: {name_some(frozen)}")
         self._armed = True
         return None
@@ -141,16 +145,28 @@ class Interlocks:
 
     def _combined(self) -> Iterator[Judged]:
         """The limits on figures that several readings make up."""
-        latest = self._readings.latest
         for rack in self._site.racks:
             if rack.limit_w:
-                power_w = sum(latest[each].value for each in self._meters[rack.name] if each in latest)
+                power_w = self._sum_w(self._meters[rack.name])
                 yield Judged(
                     "overcurrent", f"{rack.name} drew", Margin("rack power", power_w, rack.limit_w, "W")
                 )
-            if rack.feeds and self._limits.keep_redundancy:
+            pulled = any(map(self._is_pulled, self._meters[rack.name]))
+            if rack.feeds and self._limits.keep_redundancy and not pulled:
                 yield from after_a_loss(rack, self._phases, self._readings)
         yield from self._cooling.condensation()
+
+    def _sum_w(self, meters: list[Series]) -> float:
+        """A pulled feed that has missed a poll carries nothing: the others show its load."""
+        return sum(
+            latest.value
+            for each in meters
+            if (latest := self._readings.latest.get(each))
+            and not (self._is_pulled(each) and self._now_s - latest.time_s > 1.5 * self.power_interval_s)
+        )
+
+    def _is_pulled(self, series: Series) -> bool:
+        return self.pulled_feed is not None and is_within(series.entity, self.pulled_feed)
 
     def _silent(self, now_s: float) -> Iterator[Series]:
         def is_silent(series: Series) -> bool:

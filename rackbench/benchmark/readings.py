@@ -9,7 +9,7 @@ from rackbench.core.rows import JOB, Series
 
 WATCHED_METRICS = frozenset(
     {"power_w", "current_a", "voltage_v", "temp_c", "memory_temp_c", "temp_margin_k"}
-    | {"supply_temp_c", "return_temp_c", "flow_lpm", "leak_detected"}
+    | {"supply_temp_c", "return_temp_c", "flow_lpm", "leak_detected", "pump_speed_pct"}
     | {"inlet_temp_c", "supply_air_temp_c", "return_air_temp_c", "humidity_pct", "dew_point_c"}
 )
 THROUGHPUT_OVER_S = 10.0

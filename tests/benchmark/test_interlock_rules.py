@@ -30,7 +30,7 @@ def guarding(redundancy="2N", **limits):
     interlocks = Interlocks(site, Limits(**limits), [GPU], readings)
 
     def poll(time_s, changes):
-        values = QUIET | changes
+        values = {name: value for name, value in (QUIET | changes).items() if value is not None}
         readings.hear(time_s, [Series(*name.split()) for name in values], list(values.values()))
         return interlocks.check(time_s)
 
@@ -68,6 +68,16 @@ def test_a_load_that_moves_to_the_other_feed_is_not_counted_twice():
 def test_redundant_feeds_carry_half_each(options, stops):
     poll, _ = guarding(**options)
     assert bool(poll(0, {"r/a current_a": 13, "r/b current_a": 12})) == stops
+
+
+def test_a_feed_that_a_drill_pulls_may_go_dark_while_the_other_stays_guarded():
+    poll, interlocks = guarding()
+    assert poll(0, {"r/a current_a": 10, "r/b current_a": 10}) is None
+    interlocks.pulled_feed = "r/b"
+    dark = {"r/b power_w": None, "r/b current_a": None, "r/a power_w": 1000}
+    assert not any(poll(time_s, dark | {"r/a current_a": 20}) for time_s in range(1, 30))
+    assert interlocks.rack_power_w() == 1000
+    assert "overcurrent: r/a" in poll(30, dark | {"r/a current_a": 25}).reason
 
 
 def test_the_facility_loop_and_a_spare_loop_stop_nothing():

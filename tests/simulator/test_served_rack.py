@@ -52,7 +52,7 @@ def test_mbpoll_reads_the_cdu_and_sees_the_pump_fail(rack):
         return [float(value) for value in re.findall(r"^\[\d+\]:\s+(\S+)", output, re.MULTILINE)]
 
     assert mbpoll(5) == pytest.approx([22.5, 23.6, 44.8, 28, 45], abs=1)
-    assert mbpoll(6) == []
+    assert mbpoll(7) == []
     rack.faults.pump_failed = True
     wait_for(lambda: mbpoll(3)[2] < 1, "the flow to stop")
 
