@@ -54,7 +54,7 @@ def next_stage(settings: Adaptive, loads: Sequence[float], done: Sequence[Done])
 
 
 def _next_load(done: Sequence[Done], width: float) -> float | None:
-    stages = sorted({stage.load: stage for stage in done if stage.throughput}.values())
+    stages = sorted({stage.load: stage for stage in done if (stage.throughput or 0) > 0}.values())
     if len(stages) < 2 or not len(untested := _untested(done, stages[0].load, stages[-1].load)):
         return None
     sweep = _sweep(stages)
