@@ -14,10 +14,18 @@ _DISK_RESERVE_BYTES = 100_000_000  # for segments that are not sealed yet, and t
 
 
 def plan_on_paper(plan: Plan) -> PlanOnPaper:
-    stages = len(plan.loads) + bool(plan.workload.command)  # a job that we start has an idle stage first
-    sustain_s = plan.sustain_s or 0
+    """Holds only: the climbs between them take a few polls for each step."""
+    min_s, max_s = plan.holds_s
+    stages = len(plan.targets) + plan.low_load
+    longest_ramp_s = max(stages * max_s, plan.adaptive.budget_s if plan.adaptive else 0)
+    idle = not plan.workload.follow
+    fixed_s = (plan.sustain_s or 0) + sum(2 * drill.hold_s for drill in plan.drills)
+    if plan.spikes:
+        fixed_s += (1 + 2 * plan.spikes.count) * plan.spikes.hold_s
+    waits_s = sum(drill.hold_s + 2 * drill.patience_s for drill in plan.drills)
     return PlanOnPaper(
-        shortest_s=stages * plan.hold.min_s + sustain_s, longest_s=stages * plan.hold.max_s + sustain_s
+        shortest_s=(idle + plan.ramps * stages) * min_s + fixed_s,
+        longest_s=idle * max_s + plan.ramps * longest_ramp_s + fixed_s + waits_s,
     )
 
 

@@ -30,12 +30,17 @@ def measure_response(gauge: Gauge, entity: str | None, earlier: Floats, read: Po
     times_s, values = read
     if min(len(earlier), len(values)) < FEWEST_READINGS:
         return None
-    tail = _last_third(values)
+    tail, interval_s = _last_third(values), float(np.median(np.diff(times_s)))
     before, after = float(np.median(_last_third(earlier))), float(np.median(tail))
     step, offsets = after - before, values - after
     noise = max(_NOISE_SIGMAS * _sigma(earlier, values), gauge.least, gauge.least_share * abs(after))
     band, moved = max(noise, _BAND_SHARE * abs(step)), abs(step) > noise
     oscillation = _oscillation(times_s, offsets, noise, skip=int(moved and offsets[0] * step < 0))
+    if oscillation and oscillation.trend != "decays":
+        # Hunting shifts the median of a few periods, and by itself is no step.
+        after = float(values[times_s > times_s[-1] - oscillation.period_s + interval_s / 2].mean())
+        step, offsets = after - before, values - after
+        moved = abs(step) > oscillation.amplitude
     outside = np.flatnonzero(np.abs(offsets) > band)
     inside = int(outside[-1]) + 1 if len(outside) else 0
     early, late = map(np.median, np.array_split(tail, 2))
@@ -47,7 +52,6 @@ def measure_response(gauge: Gauge, entity: str | None, earlier: Floats, read: Po
     overshoot = None
     if moved and (oscillation or not drifts):  # without a final level there is nothing to overshoot
         overshoot = peak / abs(step) if peak > noise else 0.0
-    interval_s = float(np.median(np.diff(times_s)))
     return Response(
         signal=gauge.signal,
         entity=entity,

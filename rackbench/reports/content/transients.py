@@ -19,7 +19,7 @@ def spikes_section(findings: Findings) -> Section:
             Column("Before", [_amount(each.before, each) for each in responses], detail=True),
             Column("After", [_amount(each.after, each) for each in responses], detail=True),
             Column("Overshoot", [_overshoot(each) for each in responses]),
-            Column("Settled after", [_settling(each) for each in responses]),
+            Column("Settling time", [_settling(each) for each in responses]),
             Column("Band", [f"±{_amount(each.band, each)}" for each in responses], detail=True),
             Column("Oscillation", [_oscillation(each) for each in responses], numeric=False),
         ],
@@ -54,7 +54,9 @@ def _overshoot(response: Response) -> str:
 def _settling(response: Response) -> str:
     if response.settling_s is None:
         return "did not move" if response.state == "unmoved" else response.state
-    return wording.span((response.settling_after_s or 0, response.settling_s), "{:.0f}".format) + " s"
+    if not response.settling_after_s:
+        return f"within {format_duration(max(response.settling_s, response.interval_s))}"
+    return f"{wording.span((response.settling_after_s, response.settling_s), '{:.0f}'.format)} s"
 
 
 def _oscillation(response: Response) -> str:

@@ -73,6 +73,7 @@ def test_spikes_are_measured_but_never_recommended_or_priced_and_a_checkpoint_do
     power, pump = findings.spikes[1].responses
     assert (power.overshoot, power.settling_after_s, power.settling_s) == (pytest.approx(0.2), 4, 5)
     assert (pump.entity, pump.oscillation.period_s) == ("rack1/cdu/pump2", pytest.approx(90, abs=1))
+    assert [step.responses[1].overshoot for step in findings.spikes] == [None, None]
     assert "±9.0% every 90 s, steady" in spikes_section(findings).blocks[0].columns[-1].cells
     assert [curve.stages for curve in findings.curves] == [[0, 1, 2, 3]]
     assert findings.recommendation.stage < 4

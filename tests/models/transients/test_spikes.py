@@ -46,6 +46,7 @@ def test_hunting_never_settles(growth, trend, amplitude):
     assert (found.state, found.settling_s, found.oscillation.trend) == ("not settled", None, trend)
     assert found.oscillation.period_s == pytest.approx(50, rel=0.02)
     assert found.oscillation.amplitude == pytest.approx(amplitude, rel=0.07)
+    assert found.after == pytest.approx(80, abs=0.3)
     assert (found.interval_s, found.shortest_period_s) == (5, 30)
 
 
