@@ -27,10 +27,10 @@ def served(folder):
         yield rack
 
 
-def ramping(rack, out, launcher, hold="1s"):
+def ramping(rack, out, launcher):
     plan = out.with_suffix(".toml")
     plan.write_text(
-        f'loads = [0.8, 1.0]\nhold = {{ min = "{hold}", max = "{hold}" }}\n'
+        'loads = [0.8, 1.0]\nhold = { min = "1s", max = "1s" }\nsustain = "5m"\n'
         f'[workload]\ncommand = {json.dumps(rack.workload)}\nlauncher = "{launcher}"\n'
     )
     command = [*RACKBENCH, "run", "--site", rack.site, "--plan", plan, "--out", out, "--yes"]
@@ -80,7 +80,7 @@ def test_twenty_kills_each_followed_by_restore_leave_no_load_and_every_cap_as_it
 
 def test_the_nodes_end_the_load_when_the_controller_falls_silent(tmp_path):
     with served(tmp_path) as rack:
-        with ramping(rack, tmp_path / "run", "ssh", hold="5m") as process:
+        with ramping(rack, tmp_path / "run", "ssh") as process:
             await_in(process, lambda: rack.job_running, "the job")
             process.send_signal(signal.SIGSTOP)
             wait_for(lambda: not rack.job_running, "the nodes to end the load", timeout_s=30)
