@@ -8,16 +8,14 @@ from tempfile import TemporaryDirectory
 
 from rackbench.api.record import load_site, record_sources
 from rackbench.api.run import RampInputs, require_no_leftovers
-from rackbench.benchmark.gpus import Gpu
 from rackbench.benchmark.interlocks import Interlocks
-from rackbench.benchmark.journal import Setting
 from rackbench.benchmark.readings import Readings
+from rackbench.benchmark.workloads import workload_faults
 from rackbench.core.errors import InputError, RackbenchError
 from rackbench.core.run.reader import open_run
 from rackbench.core.settings.plan import Plan
 from rackbench.core.settings.site import Site
 from rackbench.core.settings.sources import Source
-from rackbench.core.settings.work import Work
 from rackbench.models.evidence import readiness
 from rackbench.models.evidence.reconcile import power_conflicts
 from rackbench.models.evidence.results import Disk, Pilot, SourceFigures
@@ -95,7 +93,7 @@ def _plan_faults(site: Path, plan: Path, readings: Readings) -> Iterator[str]:
     """What `run` would refuse, as far as that shows without asking a node."""
     try:
         inputs = RampInputs.load(site, plan)
-        yield from _workload_faults(inputs.plan.workload)
+        yield from (fault for work in inputs.plan.workloads for fault in workload_faults(work))
         interlocks = Interlocks(inputs.site, inputs.plan.limits, _declared_gpus(inputs.site), readings)
         if stop := interlocks.check(max((each.time_s for each in readings.latest.values()), default=0)):
             yield f"The ramp's guards would not let it start: {stop.reason}"
@@ -104,18 +102,9 @@ def _plan_faults(site: Path, plan: Path, readings: Readings) -> Iterator[str]:
         yield str(error).removeprefix("Nothing was changed. ")
 
 
-def _workload_faults(work: Work) -> Iterator[str]:
-    if work.command and not shutil.which(work.command[0]):
-        yield f"The plan's workload cannot start: there is no program {work.command[0]!r}."
-    if work.follow and not work.follow.is_file():
-        yield f"The plan's workload cannot be followed: there is no file {work.follow}."
-
-
-def _declared_gpus(site: Site) -> list[Gpu]:
-    """The guards need only the entities. The caps are unknown, since no node is asked."""
-    unknown = Setting(control="", host="", key="", label="", unit="W", found=0)
+def _declared_gpus(site: Site) -> list[str]:
     return [
-        Gpu(f"{rack.name}/{host}/gpu{number}", 0, unknown)
+        f"{rack.name}/{host}/gpu{number}"
         for rack in site.racks
         for host in rack.hostnames
         for number in range(rack.gpus_per_node or 1)

@@ -1,32 +1,38 @@
 """The benchmark: check, confirm, ramp and restore."""
 
 import asyncio
-import os
 import shutil
+import tomllib
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
+from rackbench.benchmark.baseline import conditions
+from rackbench.benchmark.bench import Bench, Rig
 from rackbench.benchmark.changes import Changes, ShellFor
-from rackbench.benchmark.gpus import Gpu, PowerCaps, survey
+from rackbench.benchmark.controls import nvidia_smi
+from rackbench.benchmark.curves import Curve, curves_of
+from rackbench.benchmark.history import History
+from rackbench.benchmark.interim import knob_for, survey
 from rackbench.benchmark.interlocks import Interlocks
 from rackbench.benchmark.journal import Journal, holding, open_journals
+from rackbench.benchmark.progress import Progress
 from rackbench.benchmark.readings import Readings
-from rackbench.benchmark.runner import Outcome, Progress, Runner
+from rackbench.benchmark.runner import Outcome, Runner
 from rackbench.benchmark.signals import diverting_signals
-from rackbench.benchmark.stages import Bench
 from rackbench.benchmark.summary import describe
+from rackbench.benchmark.tally import Tally
 from rackbench.benchmark.waiting import Brake, Stop
-from rackbench.benchmark.workloads import LocalCommand, Workload
+from rackbench.benchmark.workloads import Workload, holding_nodes, workload_faults, workload_for
 from rackbench.collectors.poller import Poller
 from rackbench.connections import shells
 from rackbench.core.clock import Clock
 from rackbench.core.errors import InputError, RackbenchError
-from rackbench.core.rows import JOB, Fact
-from rackbench.core.run.manifest import EVIDENCE
+from rackbench.core.rows import Fact
+from rackbench.core.run.manifest import EVIDENCE, INPUTS
 from rackbench.core.run.recorder import Recorder, require_unused
 from rackbench.core.settings.base import read_settings_text
 from rackbench.core.settings.costs import Costs
@@ -70,35 +76,54 @@ class RampInputs:
                 raise InputError(
                     f'{path}: racks #{number}, nodes: a ramp needs hostnames, such as "gpu[01-04]"'
                 )
-            if not rack.feeds:
+            if not (rack.feeds or self.plan.limits.no_rack):
                 raise InputError(
-                    f"{path}: racks #{number}, feeds: a ramp needs them to guard against overcurrent"
+                    f"{path}: racks #{number}, feeds: a ramp needs them to guard against overcurrent. "
+                    "For rented nodes, set limits.no_rack = true in the plan"
                 )
         if len(set(self.hosts)) < len(self.hosts):
             raise InputError(f"{path}: racks: a hostname stands in two racks")
+        curves_of(self.plan, self.hosts)
 
 
 def run(
-    inputs: RampInputs, out: Path, confirm: Callable[[list[str]], None], progress: Callable[[Progress], None]
+    inputs: RampInputs,
+    out: Path,
+    confirm: Callable[[list[str]], None],
+    progress: Callable[[Progress], None],
+    resume: bool = False,
 ) -> Outcome:
-    """Ramp real machines. `confirm` is told what will change, and raises to refuse."""
-    require_unused(out)
-    work, clock, token, brake = inputs.plan.workload, Clock(), uuid.uuid4().hex, Brake()
-    if work.command and not shutil.which(work.command[0]):
-        raise InputError(f"the plan's workload, command: there is no program {work.command[0]!r} to run")
-    if work.follow and not work.follow.is_file():
-        raise InputError(f"the plan's workload, follow: there is no file {work.follow}")
+    """Ramp real machines. `confirm` is told what will change, and raises to refuse.
+
+    With `resume`, go on in the run at `out`, after its last finished stage.
+    """
+    _require_room(inputs, out, resume)
+    if faults := [fault for work in inputs.plan.workloads for fault in workload_faults(work)]:
+        raise InputError(faults[0])
+    clock, token, brake = Clock(), uuid.uuid4().hex, Brake()
     environment = shells.child_environment(inputs.secret_variables)
-    shell_for = partial(shells.shell_for, environment=environment)
-    workload = LocalCommand(work.command, environment, token, clock) if work.command else None
+    prepare = partial(
+        _prepare,
+        inputs,
+        out,
+        clock=clock,
+        shell_for=partial(shells.shell_for, environment=environment),
+        workload_of=lambda curve: workload_for(curve.work, curve.hosts, environment, token, clock),
+        simulated=False,
+        brake=brake,
+        token=token,
+        resume=resume,
+    )
+
+    async def ramp() -> Outcome:
+        return await _record(await prepare(), progress)  # anew, since the question may have stood for hours
+
     with holding(inputs.hosts):
         require_no_leftovers(inputs.hosts)
-        gpus = asyncio.run(survey(inputs.site, shell_for, clock, must_be_free=workload is not None))
-        _prepare_guards(inputs, gpus, Path(os.devnull), clock)  # a mistake should show before the question
-        confirm(describe(inputs.site, inputs.plan, gpus))
-        with diverting_signals(lambda name: brake.pull(Stop("failure", f"interrupted by {name}"))):
-            ramp = partial(run_ramp, clock=clock, shell_for=shell_for, workload=workload, progress=progress)
-            return asyncio.run(ramp(inputs, out, simulated=False, brake=brake, token=token))
+        with holding_nodes(inputs.plan.workload, inputs.hosts, environment):
+            confirm(asyncio.run(prepare()).question)
+            with diverting_signals(lambda name: brake.pull(Stop("failure", f"interrupted by {name}"))):
+                return asyncio.run(ramp())
 
 
 async def run_ramp(
@@ -110,51 +135,112 @@ async def run_ramp(
     workload: Workload | None,
     simulated: bool,
     progress: Callable[[Progress], None],
-    brake: Brake | None = None,
-    token: str | None = None,
+    resume: bool = False,
 ) -> Outcome:
-    """The ramp itself. Only `shell_for` reaches nodes. With no `workload` it follows the plan's log."""
+    """A ramp on the caller's clock, shells and job. With no `workload` it follows the plan's log."""
+    _require_room(inputs, out, resume)
+    ready = await _prepare(
+        inputs,
+        out,
+        clock=clock,
+        shell_for=shell_for,
+        workload_of=lambda _: workload,
+        simulated=simulated,
+        brake=Brake(),
+        token=uuid.uuid4().hex,
+        resume=resume,
+    )
+    return await _record(ready, progress)
+
+
+class _Ready(NamedTuple):
+    bench: Bench
+    changes: Changes
+    poller: Poller
+    facts: list[Fact]
+    question: list[str]
+    resume: bool
+
+
+async def _prepare(
+    inputs: RampInputs,
+    out: Path,
+    *,
+    clock: Clock,
+    shell_for: ShellFor,
+    workload_of: Callable[[Curve], Workload | None],
+    simulated: bool,
+    brake: Brake,
+    token: str,
+    resume: bool,
+) -> _Ready:
+    """Changes nothing. Fails on a node that is not ready, a missing secret or a guard without a source."""
     site, plan = inputs.site, inputs.plan
-    job_log = (plan.workload.follow or out / EVIDENCE / "job.log").absolute()
-    gpus = await survey(site, shell_for, clock, must_be_free=workload is not None)
-    readings, interlocks, poller = _prepare_guards(inputs, gpus, job_log, clock)
-    journal = Journal(
-        token=token or uuid.uuid4().hex, run=out.absolute(), secret_variables=inputs.secret_variables
-    )
+    fleet = await survey(site, plan.control, shell_for, clock, must_be_free=not plan.workload.follow)
+    journal = Journal(token=token, run=out.absolute(), secret_variables=inputs.secret_variables)
     changes = Changes(journal, shell_for, clock, simulated=simulated)
-    recorder = Recorder(out, site.name, clock.now_s(), inputs.texts, simulated=simulated)
-    caps = PowerCaps(gpus, changes)
-    bench = Bench(plan, clock, recorder, readings, interlocks, caps, brake or Brake(), workload, job_log)
-    return await _record(bench, poller, Runner(bench, changes, shell_for), progress)
+    rigs = []
+    for curve in curves_of(plan, inputs.hosts):
+        workload, log = workload_of(curve), curve.work.follow or out / EVIDENCE / curve.log_name
+        knob = knob_for(plan.control, fleet, curve.hosts, changes, workload)
+        rigs.append(Rig(curve, knob, workload, log.absolute()))
+    readings = Readings()
+    tally = Tally(readings)
+    interlocks = Interlocks(site, plan.limits, fleet.entities, readings)
+    poller = _poller(site, rigs, interlocks.power_interval_s, clock)
+    poller.listeners.append(tally.hear)
+    recorder = Recorder(out, site.name, clock.now_s(), inputs.texts, simulated=simulated, resume=resume)
+    history = History.of_run(out) if resume else History()
+
+    async def is_busy(host: str) -> bool:
+        return bool(await nvidia_smi.read_processes(shell_for(host)))
+
+    bench = Bench(site, plan, rigs, clock, recorder, readings, tally, interlocks, brake, history, is_busy)
+    gpus = sum(len(fleet.gpus[host]) for host in rigs[0].curve.hosts)
+    question = describe(site, plan, rigs, fleet.sentences, gpus)
+    if resume:
+        question.insert(0, f"go on in {out}, and pass over the {len(history.held)} loads that it has held")
+    units = dict.fromkeys((rig.curve.job, rig.curve.work.work_unit) for rig in rigs)
+    facts = [*fleet.facts, *(Fact(job, "work_unit", text=unit) for job, unit in units)]
+    return _Ready(bench, changes, poller, facts, question, resume)
 
 
-def _prepare_guards(
-    inputs: RampInputs, gpus: list[Gpu], job_log: Path, clock: Clock
-) -> tuple[Readings, Interlocks, Poller]:
-    """Contacts nothing. Fails on a missing secret, an unknown protocol or a guard without a source."""
-    site, plan, readings = inputs.site, inputs.plan, Readings()
-    interlocks = Interlocks(site, plan.limits, gpus, readings)
-    log = Source.check(
-        {"entity": JOB, "url": job_log.as_uri(), "interval": f"{interlocks.power_interval_s:f}s"}
-    )
-    poller = Poller([*(each for each in site.sources if each.entity != JOB), log], clock)
-    poller.listeners.append(readings.hear)
-    return readings, interlocks, poller
+def _poller(site: Site, rigs: list[Rig], interval_s: float, clock: Clock) -> Poller:
+    logs = {rig.curve.job: rig.job_log for rig in rigs}
+    followers = [
+        Source.check({"entity": job, "url": log.as_uri(), "interval": f"{interval_s:f}s"})
+        for job, log in logs.items()
+    ]
+    return Poller([*(each for each in site.sources if each.entity not in logs), *followers], clock)
 
 
-async def _record(
-    bench: Bench, poller: Poller, runner: Runner, progress: Callable[[Progress], None]
-) -> Outcome:
+def _require_room(inputs: RampInputs, out: Path, resume: bool) -> None:
+    if not resume:
+        require_unused(out)
+        return
+    for name in ("site.toml", "plan.toml"):
+        kept = out / INPUTS / name
+        if not kept.is_file():
+            raise InputError(f"{out} holds no ramp to resume")
+        if tomllib.loads(read_settings_text(kept)) != tomllib.loads(inputs.texts[name]):
+            raise InputError(f"{kept} differs from the file given; a run resumes only as it began")
+
+
+async def _record(ready: _Ready, progress: Callable[[Progress], None]) -> Outcome:
+    bench, runner = ready.bench, Runner(ready.bench, ready.changes, ready.poller)
     out, outcome, created = bench.recorder.folder, None, False
     existed = out.exists()
     try:
         with bench.recorder as recorder:
-            created = True
-            if bench.workload:
-                bench.job_log.touch()
-            recorder.add_facts([Fact(JOB, "work_unit", text=bench.plan.workload.work_unit)])
-            async with poller.into(recorder):
-                await runner.await_guards(poller)
+            created = not ready.resume
+            for rig in bench.rigs:
+                if rig.workload:
+                    rig.job_log.touch()
+            for stage in bench.history.stages:  # one that a crash left open is now closed
+                recorder.add_stage(stage)
+            async with ready.poller.into(recorder):
+                await runner.await_guards()
+                recorder.add_facts([*ready.facts, *conditions(bench.readings)])
                 outcome = await runner.run(progress)
     except (RackbenchError, OSError) as error:
         if outcome is None:

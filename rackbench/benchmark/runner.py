@@ -5,9 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from rackbench.benchmark.changes import Changes, ShellFor
-from rackbench.benchmark.controls import nvidia_smi
-from rackbench.benchmark.stages import Bench, Stages
+from rackbench.benchmark.bench import Bench
+from rackbench.benchmark.changes import Changes
+from rackbench.benchmark.course import LOAD_GONE_WITHIN_S, Course
+from rackbench.benchmark.progress import Progress, progress_of
+from rackbench.benchmark.stages import Stages
 from rackbench.benchmark.waiting import Stop, StoppedError, name_some, on_each_host
 from rackbench.collectors.poller import Poller
 from rackbench.core.errors import InputError, RackbenchError, SourceError
@@ -15,15 +17,7 @@ from rackbench.core.units import format_duration
 
 GUARDS_READY_WITHIN_S = 300.0
 JOB_SILENT_AFTER_S = 900.0  # long enough to load a model or write a checkpoint
-LOAD_GONE_WITHIN_S = 30.0
 LONGEST_TICK_S = 1.0
-
-
-class Progress(NamedTuple):
-    activity: str
-    elapsed_s: float
-    rack_power_w: float
-    hottest_gpu_c: float
 
 
 class Outcome(NamedTuple):
@@ -39,8 +33,8 @@ class Outcome(NamedTuple):
 
 
 class Runner:
-    def __init__(self, bench: Bench, changes: Changes, shell_for: ShellFor) -> None:
-        self._bench, self._changes, self._shell_for = bench, changes, shell_for
+    def __init__(self, bench: Bench, changes: Changes, poller: Poller) -> None:
+        self._bench, self._changes, self._poller = bench, changes, poller
         self._stages = Stages(bench)
         self._tick_s = min(bench.interlocks.shortest_interval_s / 2, LONGEST_TICK_S)
         self._job_reports, self._job_heard_s = 0, bench.clock.now_s()
@@ -48,11 +42,11 @@ class Runner:
     @property
     def left_a_trace(self) -> bool:
         """Whether the run holds a stage, or the way back for a machine that is still changed."""
-        return bool(self._stages.finished or self._changes.journal.settings)
+        return bool(self._bench.history.stages or self._changes.journal.settings)
 
-    async def await_guards(self, poller: Poller) -> None:
+    async def await_guards(self) -> None:
         """Refuses to go on without fresh, complete readings inside their limits."""
-        clock = self._bench.clock
+        clock, poller = self._bench.clock, self._poller
         start_s = tried_s = clock.now_s()
         while stop := self._bench.interlocks.check(clock.now_s()):
             if not all(source.tried for source in poller.sources):
@@ -71,11 +65,8 @@ class Runner:
         driver = bench.clock.spawn(self._drive())
         try:
             while not (driver.done() or self._must_stop()):
-                power_w, hottest_c = (
-                    bench.interlocks.rack_power_w(),
-                    max(bench.interlocks.gpu_temperatures_c()),
-                )
-                show(Progress(self._stages.activity, bench.clock.now_s() - start_s, power_w, hottest_c))
+                failing = [each.source.entity for each in self._poller.sources if each.failure]
+                show(progress_of(bench, self._stages, bench.clock.now_s() - start_s, failing))
                 await bench.clock.sleep(self._tick_s)
         except Exception as error:
             bench.brake.pull(_failure(error))
@@ -84,11 +75,11 @@ class Runner:
                 bench.brake.pull(Stop("failure", "canceled"))
             stop = bench.brake.stop
             unrestored = await self._wind_down(driver, stop)
-        return Outcome(len(self._stages.finished), stop, unrestored)
+        return Outcome(len(self._bench.history.stages), stop, unrestored)
 
     async def _drive(self) -> None:
         try:
-            await self._stages.run()
+            await Course(self._bench, self._stages).run()
         except StoppedError:
             pass
         except Exception as error:  # whatever went wrong, the user must learn what is still changed
@@ -102,15 +93,15 @@ class Runner:
         return bench.brake.stop is not None
 
     def _check_job(self) -> Stop | None:
-        bench, now_s = self._bench, self._bench.clock.now_s()
-        if not self._stages.job_expected or bench.readings.job_reports != self._job_reports:
-            self._job_reports, self._job_heard_s = bench.readings.job_reports, now_s
-        if self._stages.job_expected and bench.workload and not bench.workload.running:
-            return Stop("failure", f"the job ended before the ramp did; its output is in {bench.job_log}")
+        stages, reports, now_s = self._stages, self._bench.readings.job_reports, self._bench.clock.now_s()
+        expected = stages.job_expected and not stages.turning and not (stages.drill and stages.drill.ends_job)
+        if not expected or reports != self._job_reports:
+            self._job_reports, self._job_heard_s = reports, now_s
+        workload, log = stages.rig.workload, stages.rig.job_log
+        if expected and workload and not workload.running:
+            return Stop("failure", f"the job ended before the ramp did; its output is in {log}")
         if now_s - self._job_heard_s > JOB_SILENT_AFTER_S:
-            return Stop(
-                "failure", f"no progress line in {bench.job_log} for {format_duration(JOB_SILENT_AFTER_S)}"
-            )
+            return Stop("failure", f"no progress line in {log} for {format_duration(JOB_SILENT_AFTER_S)}")
         return None
 
     async def _wind_down(self, driver: asyncio.Task[None], stop: Stop | None) -> list[str]:
@@ -125,18 +116,23 @@ class Runner:
         problems = problems or await self._end_job()  # it may have been starting
         hosts = {setting.host for setting in self._changes.journal.settings}
         loaded: set[str] = set()
-        if problems or (bench.workload is None and stop and stop.kind == "limit"):
+        workload = self._stages.rig.workload
+        if problems or (workload is None and stop and stop.kind == "limit"):
             loaded = hosts
-            await on_each_host(bench.clock, loaded, bench.caps.hold_down)
-        elif bench.workload and self._stages.job_expected:
+            await on_each_host(bench.clock, loaded, self._hold_down)
+        elif workload and self._stages.job_expected:
             answers, _ = await on_each_host(bench.clock, hosts, self._stays_loaded)
             loaded = {host for host in answers if answers[host]}
         return problems + await self._changes.restore(except_hosts=loaded)
 
+    async def _hold_down(self, host: str) -> None:
+        if rig := next((each for each in self._bench.rigs if host in each.curve.hosts), None):
+            await rig.knob.hold_down(host)
+
     async def _end_job(self) -> list[str]:
         try:
-            if self._bench.workload:
-                await self._bench.workload.stop()
+            if workload := self._stages.rig.workload:
+                await workload.stop()
         except RackbenchError as error:
             return [str(error)]
         return []
@@ -150,11 +146,11 @@ class Runner:
         deadline_s = clock.now_s() + LOAD_GONE_WITHIN_S
         while clock.now_s() <= deadline_s:
             with suppress(SourceError):
-                if not await nvidia_smi.read_processes(self._shell_for(host)):
+                if not await self._bench.is_busy(host):
                     return False
                 if not loaded:
                     loaded = True
-                    await self._bench.caps.hold_down(host)
+                    await self._hold_down(host)
             await clock.sleep(LONGEST_TICK_S)
         return loaded
 

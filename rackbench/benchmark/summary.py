@@ -1,42 +1,78 @@
 """What a run will change, in the words that the operator agrees to."""
 
 import shlex
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-from rackbench.benchmark.gpus import Gpu
+from rackbench.benchmark.bench import Rig
+from rackbench.benchmark.curves import Curve, respace
+from rackbench.benchmark.waiting import name_some
 from rackbench.core.settings.plan import Plan
 from rackbench.core.settings.site import Site
-from rackbench.core.units import format_duration
+from rackbench.core.units import format_duration, format_power
+from rackbench.models.evidence.readiness import plan_on_paper
 from rackbench.models.facility.derating import continuous_limit_a
 
+_USUAL_REST = 0.3  # what hosts, fans and switches draw, as a share of the GPUs' limits
 
-def describe(site: Site, plan: Plan, gpus: list[Gpu]) -> list[str]:
-    work = plan.workload
-    stages = ["idle"] * bool(work.command) + [f"{load:.0%}" for load in plan.loads]
-    shortest, longest = format_duration(plan.hold.min_s), format_duration(plan.hold.max_s)
-    sustain = f", then stay {format_duration(plan.sustain_s)} at the last" if plan.sustain_s else ""
+
+def describe(site: Site, plan: Plan, rigs: Sequence[Rig], control: Sequence[str], gpus: int) -> list[str]:
+    """`control` is the control's own account of what it changes."""
+    paper = plan_on_paper(plan)
     limits = [f"a GPU passes {plan.limits.gpu_temp_c:g} °C"] + [
         f"{rack.feed_entity(feed)} passes {continuous_limit_a(feed):.4g} A"
         for rack in site.racks
         for feed in rack.feeds
     ]
     return [
-        *_cap_changes(gpus),
-        f"start this job on this machine, and later end it: {shlex.join(work.command)}"
-        if work.command
-        else f"slow down the running job that writes {work.follow}, and leave it running",
-        f"hold {', '.join(stages)} of full rack power for {shortest} to {longest} each{sustain}",
-        f"stop if {', '.join(limits)}, or one of these readings goes silent",
-        "put every cap back as it was found",
+        *control,
+        *(_job(rig.curve) for rig in rigs),
+        *_stages(plan),
+        *_out_of_reach(plan, rigs[0], gpus),
+        f"take {format_duration(paper.shortest_s)} to {format_duration(paper.longest_s)}, plus the climbs",
+        f"stop if {', '.join(limits)}, the cooling fails, or one of these readings goes silent",
+        "put every setting back as it was found",
     ]
 
 
-def _cap_changes(gpus: list[Gpu]) -> list[str]:
-    hosts: dict[tuple[float, float], list[str]] = defaultdict(list)
-    for gpu in gpus:
-        hosts[gpu.min_cap_w, gpu.setting.found].append(gpu.setting.host)
-    return [
-        f"move the power caps of {len(names)} GPUs on {', '.join(dict.fromkeys(names))} "
-        f"between {lowest_w:g} W and the {found_w:g} W that they have now"
-        for (lowest_w, found_w), names in hosts.items()
-    ]
+def _job(curve: Curve) -> str:
+    work = curve.work
+    if work.follow:
+        return f"slow down the running job that writes {work.follow}, and leave it running"
+    where = (
+        "this machine" if work.launcher == "local" else f"{name_some(curve.hosts)} through {work.launcher}"
+    )
+    what = shlex.join(work.command) if work.command else f"the built-in {work.builtin} workload"
+    return f"start this job on {where}, and later end it: {what}"
+
+
+def _stages(plan: Plan) -> Iterator[str]:
+    first = ["idle"] * (not plan.workload.follow) + ["the least load"] * plan.low_load
+    loads = ", ".join([*first, *(f"{load:.0%}" for load in plan.targets)])
+    base = format_power(plan.full_w) if plan.full_w else "full rack power"
+    shortest, longest = map(format_duration, plan.holds_s)
+    repeats = f", {plan.repeats} times over" if plan.repeats > 1 else ""
+    yield f"hold {loads} of {base} for {shortest} to {longest} each{repeats}"
+    if plan.adaptive:
+        yield "hold further loads between these, to place the knee"
+    if plan.sustain_s:
+        yield f"stay {format_duration(plan.sustain_s)} at the highest load that did not throttle"
+    if plan.spikes:
+        yield f"step the load down and up {plan.spikes.count} times, each in a single step"
+    for drill in plan.drills:
+        if drill.ends_job:
+            yield f"kill a {drill.kind} of its own job, and restart the job if it does not recover"
+        else:
+            yield f"ask you to switch {drill.target} off and on again"
+
+
+def _out_of_reach(plan: Plan, rig: Rig, gpus: int) -> Iterator[str]:
+    """An estimate from the caps alone. The run spaces its stages by the power that it measures."""
+    if not (rig.knob.span_w and rig.knob.cap_w):
+        return
+    full_w = (1 + _USUAL_REST) * rig.knob.cap_w * gpus
+    least = (full_w - rig.knob.span_w) / (plan.full_w or full_w)
+    if plan.targets[0] not in (loads := respace(plan.targets, least, low_load=plan.low_load)):
+        spaced = ", ".join(f"{load:.0%}" for load in loads)
+        yield f"respace the stages to about {spaced}, since the caps cannot go below about {least:.0%}"
+    if plan.full_w and plan.targets[-1] * plan.full_w > full_w:
+        yield f"end below the plan's highest load, since the caps allow only about {format_power(full_w)}"

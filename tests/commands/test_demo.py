@@ -23,6 +23,9 @@ def test_both_racks_get_the_four_answers(demo):
         assert found["missing"] == {}
         assert found["headroom"]["notes"] == []
         assert [stage["load"] for stage in found["stages"]] == [0, 0.6, 0.75, 0.9, 1]
+        assert found["problems"] == []
+        achieved = [stage["achieved_load"] for stage in found["stages"][1:4]]
+        assert achieved == pytest.approx([0.6, 0.75, 0.9], abs=0.02)
         assert found["power"]["measured_at"] == "feeds"
         assert found["headroom"]["headroom_w"] > 0
         assert not found["headroom"]["upper_bound"]

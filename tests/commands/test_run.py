@@ -120,6 +120,24 @@ def test_after_a_kill_restore_ends_a_stubborn_detached_job_and_puts_the_caps_bac
     assert "Nothing to restore" in rackbench("restore", env=rack.env).stdout
 
 
+def test_a_resumed_run_goes_on_after_its_last_finished_stage(rack, tmp_path):
+    with under_load(rack, tmp_path) as process:
+        next(line for line in process.stderr if "100% load" in line)
+        process.send_signal(signal.SIGTERM)
+        process.communicate()
+    changed = arguments(rack, tmp_path, plan="loads = [0.7, 1.0]")
+    assert "differs" in rackbench(*changed, "--yes", "--resume", env=rack.env, status=2).stderr
+    found = rackbench_json(*arguments(rack, tmp_path), "--yes", "--resume", env=rack.env)
+    stages = [(stage["load"], stage["status"]) for stage in found["stages"]]
+    assert stages == [(0, "done"), (0.8, "done"), (1, "stopped"), (1, "done")]
+    assert (rack.caps_w, rack.job_running) == (FOUND_W, False)
+
+
+def test_loads_out_of_reach_are_named_before_the_question(rack, tmp_path):
+    said = rackbench(*arguments(rack, tmp_path, plan="loads = [0.2, 1.0]"), env=rack.env, status=2).stderr
+    assert "caps cannot go below about 46%" in said
+
+
 def test_restore_refuses_a_path_that_is_no_run(tmp_path):
     assert "typo" in rackbench("restore", tmp_path / "typo", status=2).stderr
 

@@ -1,14 +1,36 @@
 """The plan file: which loads to test, for how long, and with what work."""
 
 from itertools import pairwise
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, StrictFloat, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    field_validator,
+    model_validator,
+)
 
-from rackbench.core.settings.base import Seconds, Settings
+from rackbench.core.hostlist import expand_list
+from rackbench.core.settings.adaptive import AdaptiveChoice
+from rackbench.core.settings.base import Positive, Seconds, Settings
 from rackbench.core.settings.control import ControlChoice
+from rackbench.core.settings.events import Drill, Spikes
 from rackbench.core.settings.limits import Limits
 from rackbench.core.settings.work import Work
+
+
+def _expandable(hostnames: str) -> str:
+    expand_list(hostnames)
+    return hostnames
+
+
+Label = Annotated[
+    str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")
+]  # it becomes part of an entity and a file name
+Hostnames = Annotated[str, Field(min_length=1), AfterValidator(_expandable)]
 
 
 class Hold(Settings):
@@ -25,17 +47,70 @@ class Hold(Settings):
 class Plan(Settings):
     name: str = "ramp"
     loads: list[StrictFloat] = Field(default=[0.60, 0.75, 0.90, 1.00], min_length=1, max_length=100)
+    base_w: Positive | None = None
+    watts: list[Positive] = Field(default=[], max_length=100)
+    low_load: StrictBool = False
     hold: Hold = Hold()
+    adaptive: AdaptiveChoice = None
+    repeats: StrictInt = Field(default=1, ge=1, le=100)
     sustain_s: Seconds | None = Field(default=None, alias="sustain")
+    spikes: Spikes | None = None
+    drills: list[Drill] = Field(default=[], max_length=100)
     control: ControlChoice = "nvidia-smi"
     limits: Limits = Limits()
     workload: Work
+    other_workloads: dict[Label, Work] = Field(default={}, max_length=20)
+    nodes: list[Annotated[StrictInt, Field(ge=1)]] = Field(default=[], max_length=20)
+    placements: dict[Label, Hostnames] = Field(default={}, max_length=20)
+
+    @property
+    def full_w(self) -> float | None:
+        """What a load of 1 means, unless it is the rack's own full power."""
+        return self.watts[-1] if self.watts else self.base_w
+
+    @property
+    def targets(self) -> list[float]:
+        return [each / self.watts[-1] for each in self.watts] or self.loads
+
+    @property
+    def holds_s(self) -> tuple[float, float]:
+        if self.adaptive:
+            return self.adaptive.min_hold_s, self.adaptive.max_hold_s
+        return self.hold.min_s, self.hold.max_s
+
+    @property
+    def workloads(self) -> list[Work]:
+        return [self.workload, *self.other_workloads.values()]
+
+    @property
+    def ramps(self) -> int:
+        return len(self.workloads) * (len(self.nodes) or 1) * (len(self.placements) or 1) * self.repeats
 
     @field_validator("loads")
     @classmethod
-    def _rising_shares(cls, loads: list[float]) -> list[float]:
+    def _shares(cls, loads: list[float]) -> list[float]:
         if not all(0 < load <= 1 for load in loads):
             raise ValueError("should be shares above 0 and up to 1, such as 0.75; idle comes first by itself")
+        return loads
+
+    @field_validator("loads", "watts")
+    @classmethod
+    def _rising(cls, loads: list[float]) -> list[float]:
         if any(lower >= higher for lower, higher in pairwise(loads)):
             raise ValueError("should rise from one stage to the next")
         return loads
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.watts and {"loads", "base_w"} & self.model_fields_set:
+            raise ValueError("watts stands in place of loads and base_w; leave out one or the other")
+        if len(set(self.nodes)) < len(self.nodes):
+            raise ValueError("nodes names a count twice; use repeats")
+        if any(work.launcher != self.workload.launcher for work in self.workloads):
+            raise ValueError(f'other_workloads need the launcher of the workload, "{self.workload.launcher}"')
+        needs_our_job = self.other_workloads or self.nodes or self.placements or self.drills
+        if needs_our_job and any(work.follow for work in self.workloads):
+            raise ValueError(
+                "other_workloads, nodes, placements and drills start jobs, so none may use follow"
+            )
+        return self

@@ -1,0 +1,43 @@
+"""What the stages work with."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from rackbench.benchmark.curves import Curve
+from rackbench.benchmark.history import History
+from rackbench.benchmark.interlocks import Interlocks
+from rackbench.benchmark.knobs.knob import Knob
+from rackbench.benchmark.readings import Readings
+from rackbench.benchmark.tally import Tally
+from rackbench.benchmark.waiting import Brake
+from rackbench.benchmark.workloads import Workload
+from rackbench.core.clock import Clock
+from rackbench.core.run.recorder import Recorder
+from rackbench.core.settings.plan import Plan
+from rackbench.core.settings.site import Site
+
+
+@dataclass(frozen=True)
+class Rig:
+    """What draws one curve. There is no `workload` when the job is someone else's."""
+
+    curve: Curve
+    knob: Knob
+    workload: Workload | None
+    job_log: Path
+
+
+@dataclass(frozen=True)
+class Bench:
+    site: Site
+    plan: Plan
+    rigs: list[Rig]
+    clock: Clock
+    recorder: Recorder
+    readings: Readings
+    tally: Tally
+    interlocks: Interlocks
+    brake: Brake
+    history: History
+    is_busy: Callable[[str], Awaitable[bool]]  # whether a node's GPUs are in use; raises SourceError

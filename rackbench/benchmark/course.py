@@ -1,0 +1,177 @@
+"""The order of a run: idle, each curve's ramps, and after the first curve sustain, spikes and drills."""
+
+from rackbench.benchmark.adaptive import Next, next_stage
+from rackbench.benchmark.bench import Bench, Rig
+from rackbench.benchmark.curves import SAME_LOAD, respace
+from rackbench.benchmark.events import Scene, run_drill, run_spikes
+from rackbench.benchmark.history import Held
+from rackbench.benchmark.stages import Kind, Stages
+from rackbench.benchmark.waiting import list_failures, on_each_host
+from rackbench.core.errors import RackbenchError
+from rackbench.core.units import format_power
+
+LOAD_GONE_WITHIN_S = 30.0
+
+
+class Course:
+    """Whatever the run's history already holds is passed over, which is all that resuming takes."""
+
+    def __init__(self, bench: Bench, stages: Stages) -> None:
+        self._bench, self._plan, self._stages = bench, bench.plan, stages
+        self._loads: list[float] = []  # of the curve in use, once its least load is known
+
+    async def run(self) -> None:
+        for rig in self._bench.rigs:
+            await self._change_to(rig)
+            for repeat in range(self._plan.repeats):
+                self._stages.repeat = repeat
+                await self._ramp()
+            if rig is self._bench.rigs[0]:
+                self._stages.repeat = 0
+                await self._sustain()
+                await self._events()
+
+    async def _change_to(self, rig: Rig) -> None:
+        stages = self._stages
+        if stages.job_expected and (workload := stages.rig.workload):
+            stages.activity, stages.turning = "ending the job", True
+            await workload.stop()
+            await self._await_free(stages.rig.curve.hosts)
+            stages.job_expected = stages.turning = False
+        stages.use(rig)
+        self._loads = []
+
+    async def _await_free(self, hosts: list[str]) -> None:
+        clock = self._bench.clock
+        end_s = clock.now_s() + LOAD_GONE_WITHIN_S
+        while True:
+            busy, failures = await on_each_host(clock, hosts, self._bench.is_busy)
+            failures |= {host: "its GPUs are still in use" for host in busy if busy[host]}
+            if not failures:
+                return
+            if clock.now_s() > end_s:
+                raise RackbenchError(f"the next job cannot start: {list_failures(failures)}")
+            await self._stages.pause()
+
+    async def _start(self, kind: Kind, load: float) -> None:
+        """Begins a stage; the curve's first also starts its job, at the least load."""
+        stages, rig = self._stages, self._stages.rig
+        if stages.job_expected:
+            stages.begin_event(kind, load)
+            return
+        if not rig.workload:
+            await self._await_job()
+        await stages.turn(0)
+        if rig.workload and not self._bench.history.count_done("idle"):
+            stages.begin_event("idle", 0.0)
+            await stages.hold(*self._plan.holds_s)
+            stages.end()
+        stages.begin_event(kind, load)  # the job's start is no idling
+        if rig.workload:
+            await rig.workload.start(rig.job_log)
+            await self._await_job()
+        await stages.measure()
+        while not stages.climb.knows_gain and (share := stages.climb.toward(1)) is not None:
+            await stages.step_to(share)
+        self._space_loads()
+
+    async def _await_job(self) -> None:
+        self._stages.activity, self._stages.job_expected = "waiting for the job's first progress line", True
+        await self._stages.await_progress()
+
+    def _space_loads(self) -> None:
+        stages, plan = self._stages, self._plan
+        least = stages.climb.least_load
+        if plan.full_w and least > 1 + SAME_LOAD:
+            raise RackbenchError(
+                f"the least load draws {format_power(least * plan.full_w)}, "
+                f"more than the plan's highest, {format_power(plan.full_w)}"
+            )
+        self._loads = respace(plan.targets, least, low_load=plan.low_load and stages.climb.responds)
+        if not stages.climb.responds:
+            stages.note(
+                "rack power did not follow the control, so each load is a share of the control's range"
+            )
+        elif plan.targets[0] not in self._loads:
+            spaced = ", ".join(f"{load:.0%}" for load in self._loads)
+            stages.note(f"the load cannot go below {least:.0%}, so the stages were respaced to {spaced}")
+
+    async def _ramp(self) -> None:
+        stages = self._stages
+        if self._held() and self._next() is None:
+            return
+        if not stages.job_expected:
+            await self._start("ramp", (self._next() or Next(1, 0, 0)).load)
+        while chosen := self._next():
+            if stages.current:
+                stages.relabel(chosen.load)
+            else:
+                stages.begin_event("ramp", chosen.load)
+            await stages.reach(chosen.load)
+            self._own_up(chosen.load)
+            await stages.hold(chosen.min_s, chosen.max_s)
+            stages.end_as_held(chosen.load)
+        stages.end("the load to hold had been held before")
+        self._compare_with_full_power()
+
+    def _compare_with_full_power(self) -> None:
+        """Throttling also keeps power from following, but it is a finding of its own."""
+        held = [each.figures for each in self._held()]
+        full_w = next((each.power_w for each in held if each.load == 1 and not each.throttled), None)
+        if not full_w or self._plan.full_w or not self._stages.climb.responds:
+            return
+        shares = [(each.load, (each.power_w or 0) / full_w) for each in held]
+        load, drawn = max(shares, key=lambda pair: abs(pair[0] - pair[1]))
+        if abs(drawn - load) > 2 * SAME_LOAD:
+            self._stages.note(
+                f"rack power did not rise evenly to the top: the {load:.0%} stage drew {drawn:.0%} of what "
+                "the 100% stage drew. Read the stages by their power, not by their labels"
+            )
+
+    def _own_up(self, load: float) -> None:
+        """A stage whose load the control cannot set is stored with the load that it has."""
+        stages = self._stages
+        if abs((reached := stages.climb.load) - load) > SAME_LOAD:
+            stages.relabel(max(round(reached, 2), 0.01))
+            stages.note(f"the control cannot set {load:.0%}; that stage ran at {reached:.0%}")
+
+    def _held(self) -> list[Held]:
+        return [each for each in self._stages.held if each.stage.repeat == self._stages.repeat]
+
+    def _next(self) -> Next | None:
+        held, loads = self._held(), self._loads or self._plan.targets
+        highest = max((each.aim for each in held), default=0.0)
+        ahead = [load for load in loads if load > highest]
+        if self._plan.adaptive:
+            done = [each.figures._replace(load=each.aim) for each in held]
+            return next_stage(self._plan.adaptive, [*(each.aim for each in held), *ahead], done)
+        return Next(ahead[0], *self._plan.holds_s) if ahead else None
+
+    async def _sustain(self) -> None:
+        stages, sustain_s = self._stages, self._plan.sustain_s
+        if not sustain_s or self._bench.history.count_done("sustain"):
+            return
+        onset = min((each.figures.load for each in stages.held if each.figures.throttled), default=2.0)
+        if not (safe := [load for load in stages.held_loads if load < onset]):
+            stages.note("nothing was sustained: the GPUs throttled even at the lowest load")
+            return
+        await self._start("sustain", max(safe))
+        await stages.reach(max(safe))
+        await stages.hold(sustain_s, sustain_s)
+        stages.end()
+
+    async def _events(self) -> None:
+        bench, stages, rig, spikes = self._bench, self._stages, self._stages.rig, self._plan.spikes
+        if spikes and bench.history.count_done("spike") > 2 * spikes.count:
+            spikes = None
+        drills = self._plan.drills[bench.history.count_done("drill") :]
+        if (spikes or drills) and not stages.job_expected:  # a resumed run climbs again before it steps
+            await self._start("ramp", max(stages.held_loads))
+            await stages.reach(max(stages.held_loads))
+            await stages.hold(*self._plan.holds_s)
+            stages.end()
+        scene = Scene(bench.site, bench.clock, bench.readings, rig.workload, rig.job_log, rig.curve.hosts)
+        if spikes:
+            await run_spikes(stages, spikes, scene)
+        for drill in drills:
+            await run_drill(stages, drill, scene)
