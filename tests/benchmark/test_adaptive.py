@@ -9,6 +9,8 @@ from rackbench.benchmark.adaptive import Done, Next, next_stage
 from rackbench.core.errors import InputError
 from rackbench.core.settings.adaptive import Adaptive, AdaptiveChoice
 from rackbench.core.settings.base import Settings
+from rackbench.models.analysis import find_all
+from tests.benchmark.ramping import ramp
 
 LOADS = [0.6, 0.75, 0.9, 1.0]
 
@@ -74,7 +76,9 @@ def test_whatever_is_read_only_the_plan_raises_the_highest_load(percents, seed):
     planned, rng = [each / 100 for each in sorted(percents)], np.random.default_rng(seed)
 
     def erratic(load):
-        throughput, power_w = (rng.choice([None, 0.0, *load * rng.uniform(0.3, 3, 8)]) for _ in range(2))
+        throughput, power_w = (
+            rng.choice([None, 0.0, np.nan, *load * rng.uniform(0.3, 3, 8)]) for _ in range(2)
+        )
         return Done(load, throughput, rng.uniform(0, 0.1), power_w, 300, rng.random() < 0.3)
 
     loads = chosen(erratic, planned)
@@ -102,3 +106,19 @@ def test_the_key_takes_true_false_or_a_table():
 def test_a_bad_key_is_named(value, cause):
     with pytest.raises(InputError, match=f"^adaptive.*{cause}"):
         Keyed.check({"adaptive": value})
+
+
+def test_an_adaptive_run_closes_in_on_the_thermal_knee_of_the_simulated_rdhx_rack(tmp_path):
+    def at_default_caps(rack):
+        rack.plant.gpus.limit_w[:] = 700
+
+    seen = ramp(tmp_path, "adaptive = true", before=at_default_caps, design={"cooling": "rdhx", "nodes": 4})
+    stages = [stage for stage in seen.recording.stages if stage.kind == "ramp"]
+    knee = find_all(seen.recording).knee
+    assert [stage.load for stage in stages[1:4]] == LOADS[1:]
+    assert all(stage.status == "done" for stage in stages)
+    assert (knee.shape, knee.cause) == ("knee", "thermal")
+    assert any(abs(stage.load - knee.load) < 0.02 for stage in stages[4:])
+    assert 0.8 < knee.load_interval[0] < knee.load_interval[1] < 0.9
+    assert stages[-1].end_s - stages[0].start_s < 50 * 60
+    assert not seen.job_running
