@@ -113,7 +113,8 @@ def _lowered_limit(gpu: Gpu, stretches: Sequence[Stretch], rack_limit_w: Floats)
         slots, cap_w = _after(gpu, stretch, _CAP_CHANGE_S), stretch.cap_w or np.nan
         expected_w = np.fmin(np.fmax.accumulate(limit_w[slots]), cap_w)
         lowered[slots] = limit_w[slots] < _SLOW_SHARE * expected_w
-        lowered[slots] |= limit_w[slots] < _MUCH_SLOWER_SHARE * np.minimum(cap_w, highest_w)
+        still_to_come_w = np.fmax.accumulate(limit_w[slots][::-1])[::-1]  # the test's own climb can be slow
+        lowered[slots] |= still_to_come_w < _MUCH_SLOWER_SHARE * np.minimum(cap_w, highest_w)
         # The test's cap reaches the GPUs one by one, but none stays behind.
         if stretch.load is not None and behind[slots][:1].any():
             lowered[stretch.slots] |= behind[stretch.slots]
