@@ -1,16 +1,18 @@
 """The one way in which a setting is changed and put back, whatever its control."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
-from rackbench.benchmark.controls.registry import CONTROLS
+from rackbench.benchmark.controls.control import Cap, Caps, ShellFor
+from rackbench.benchmark.controls.registry import caps_of
 from rackbench.benchmark.journal import Journal, Setting
 from rackbench.benchmark.waiting import Brake, list_failures, on_each_host
 from rackbench.core.clock import Clock
 from rackbench.core.errors import RackbenchError, SourceError
-from rackbench.core.shell import Shell
 
-ShellFor = Callable[[str], Shell]
+__all__ = ["Changes", "ShellFor"]
+
+ENFORCED_ATTEMPTS = 3
 RESTORE_ATTEMPTS = 3
 RETRY_AFTER_S = 1.0
 
@@ -52,6 +54,26 @@ class Changes:
         if not self._simulated:
             self.journal.save()
         _require_none((await on_each_host(self._clock, by_host, change))[1])
+
+    async def require_enforced(self, wanted: Sequence[tuple[Setting, float]]) -> None:
+        """A cap can read back as set while another is in force. The driver gets a moment to catch up."""
+
+        async def check(host: str) -> None:
+            here = [(setting, value) for setting, value in wanted if setting.host == host]
+            for attempt in range(ENFORCED_ATTEMPTS):
+                await self._clock.sleep(RETRY_AFTER_S * attempt)
+                caps = await self._by_key([setting for setting, _ in here])
+                wrong = [
+                    f"{each.label} is enforced at {_show(cap.enforced_w, each)}, not {_show(value, each)}"
+                    for each, value in here
+                    if (cap := caps.get(each.key)) and cap.enforced_w and abs(cap.enforced_w - value) >= 1
+                ]
+                if not wrong:
+                    return
+            raise SourceError(wrong[0])
+
+        hosts = [each.host for each, _ in wanted if each.access.control.method in ("nvidia-smi", "nvml")]
+        _require_none((await on_each_host(self._clock, hosts, check))[1])
 
     async def restore(self, except_hosts: Collection[str] = ()) -> list[str]:
         """Put back each setting that is still ours. Names those that are not as they were found."""
@@ -101,7 +123,7 @@ class Changes:
         for setting, value in wanted:
             brake.raise_if_pulled()
             try:
-                await CONTROLS[setting.control].apply(self._shell_for(setting.host), setting.key, value)
+                await self._caps(setting).apply(setting.key, value)
             except SourceError as error:
                 errors[setting.label] = str(error)
         read = await self._read([setting for setting, _ in wanted])
@@ -112,11 +134,15 @@ class Changes:
         ]
 
     async def _read(self, settings: list[Setting]) -> list[tuple[Setting, float | None]]:
-        values = {
-            control: await CONTROLS[control].read(self._shell_for(host))
-            for control, host in {(each.control, each.host) for each in settings}
-        }
-        return [(each, values[each.control].get(each.key)) for each in settings]
+        caps = await self._by_key(settings)
+        return [(each, caps[each.key].set_w if each.key in caps else None) for each in settings]
+
+    async def _by_key(self, settings: list[Setting]) -> dict[str, Cap]:
+        """All of them are on one host, which a run reaches in one way."""
+        return {cap.key: cap for cap in await self._caps(settings[0]).read()} if settings else {}
+
+    def _caps(self, setting: Setting) -> Caps:
+        return caps_of(setting.host, setting.access, self._shell_for)
 
 
 def _among(value: float | None, known: list[float]) -> bool:

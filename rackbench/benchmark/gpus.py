@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rackbench.benchmark.changes import Changes, ShellFor
 from rackbench.benchmark.controls import nvidia_smi
+from rackbench.benchmark.controls.control import Cap
 from rackbench.benchmark.journal import Setting
 from rackbench.benchmark.waiting import Brake, list_failures, on_each_host
 from rackbench.core.clock import Clock
@@ -24,7 +25,7 @@ async def survey(site: Site, shell_for: ShellFor, clock: Clock, *, must_be_free:
 
     async def inspect(host: str) -> list[Gpu]:
         rack, shell = racks[host], shell_for(host)
-        found = await nvidia_smi.read_limits(shell)
+        found = await nvidia_smi.NvidiaSmiCaps(shell, False).read()
         if not found or len(found) != (rack.gpus_per_node or len(found)):
             raise SourceError(
                 f"nvidia-smi lists {len(found)} GPUs, not {rack.gpus_per_node or 'one or more'}"
@@ -39,12 +40,10 @@ async def survey(site: Site, shell_for: ShellFor, clock: Clock, *, must_be_free:
     return [gpu for host in racks for gpu in gpus[host]]
 
 
-def _describe(entity: str, host: str, limits: nvidia_smi.GpuLimits) -> Gpu:
+def _describe(entity: str, host: str, limits: Cap) -> Gpu:
     label = f"the power cap of {entity}"
-    setting = Setting(
-        control=nvidia_smi.NAME, host=host, key=limits.uuid, label=label, unit="W", found=limits.cap_w
-    )
-    return Gpu(entity, min(limits.min_cap_w, limits.cap_w), setting)
+    setting = Setting(host=host, key=limits.key, label=label, unit="W", found=limits.set_w)
+    return Gpu(entity, min(limits.min_w, limits.set_w), setting)
 
 
 class PowerCaps:

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, Field, ValidationError
 
+from rackbench.benchmark.controls.control import Access
 from rackbench.core.errors import InputError, RackbenchError
 from rackbench.core.run.manifest import write_durably
 
@@ -16,7 +17,7 @@ JOURNAL = "journal.json"
 
 
 class Setting(BaseModel):
-    control: str
+    access: Access = Access()
     host: str
     key: str
     label: str  # for people: "the power cap of rack1/node01/gpu0"

@@ -17,6 +17,7 @@ Json = dict[str, Any]
 
 ROOT = "/redfish/v1/"
 MAX_PAGES = 200
+PATCH_ATTEMPTS = 3
 _DEFAULT_SESSIONS = "/redfish/v1/SessionService/Sessions"
 _HEADERS = {"Accept": "application/json", "OData-Version": "4.0"}
 _NO_FREE_SESSION = re.compile(rb"SessionLimitExceeded|CreateLimitReached|RAC0218")
@@ -95,6 +96,26 @@ class RedfishSession:
             body["Members"] = list(by_id.values())
         return body
 
+    async def patch(self, uri: str, changes: Json) -> None:
+        """Fails if the resource changed since the look at it. Its ETag may change with each reading."""
+        await self._ensure_login()
+        for _ in range(PATCH_ATTEMPTS):
+            current = await self._send("GET", uri)
+            etag = current.headers.get("ETag") or _parse(uri, current).get("@odata.etag")
+            reply = await self._send("PATCH", uri, changes, {"If-Match": str(etag)} if etag else None)
+            if reply.status != 412:
+                break
+        if reply.status == 202:
+            await self._await_task(reply)
+        elif reply.status not in (200, 204):
+            raise ResourceError(uri, reply.status)
+
+    async def _await_task(self, accepted: Reply) -> None:
+        """A task's monitor answers 202 until it has ended. The caller reads the outcome back."""
+        monitor = _location(accepted)
+        while monitor and (await self._send("GET", monitor)).status == 202:
+            await asyncio.sleep(0.5)
+
     async def close(self) -> None:
         try:
             with suppress(SourceError):
@@ -120,9 +141,10 @@ class RedfishSession:
         self._token_has_worked |= reply.status == 200 and uri != ROOT
         return _parse(uri, reply)
 
-    async def _send(self, method: str, uri: str, body: Json | None = None) -> Reply:
+    async def _send(self, method: str, uri: str, body: Json | None = None, more: Json | None = None) -> Reply:
+        headers = _HEADERS | self._authorization | (more or {})
         try:
-            return await self._device.request(method, URL(uri), _HEADERS | self._authorization, body)
+            return await self._device.request(method, URL(uri), headers, body)
         except ValueError:
             raise ResourceError(uri, cause="is no address that can be read") from None
 
@@ -146,7 +168,7 @@ class RedfishSession:
         reply = await self._send("POST", self._sessions_uri, body)
         if token := reply.headers.get("X-Auth-Token"):
             self._authorization = {"X-Auth-Token": token}
-            self._session_uri, self._token_has_worked = _session_uri(reply), False
+            self._session_uri, self._token_has_worked = _location(reply), False
         elif _NO_FREE_SESSION.search(reply.body):
             raise SourceError("has no free session; close another tool's session or wait until one expires")
         elif reply.status in (400, 401, 403):  # iLO answers a wrong password with 400
@@ -181,7 +203,7 @@ def _parse(uri: str, reply: Reply) -> Json:
     raise ResourceError(uri, reply.status, float(wait) if wait.isdecimal() else 0.0)
 
 
-def _session_uri(reply: Reply) -> str | None:
+def _location(reply: Reply) -> str | None:
     # Only the path: a BMC behind a tunnel or an alias puts its own host name in Location.
     with suppress(ValueError, ResourceError):
         link = reply.headers.get("Location") or _parse("", reply._replace(status=200)).get("@odata.id")

@@ -79,6 +79,18 @@ class SshShell:
         return done
 
 
+class SrunShell:
+    """A step beside our job if the environment names an allocation, and otherwise a job of its own."""
+
+    def __init__(self, hostname: str, options: Sequence[str], local: Shell) -> None:
+        place = ["--overlap", "--nodes=1", "--ntasks=1", f"--nodelist={hostname}"]
+        self._srun = ["srun", "--quiet", "--immediate=20", "--job-name=rackbench", *options, *place, "--"]
+        self._local = local
+
+    async def run(self, command: Sequence[str], timeout_s: float) -> Completed:
+        return await self._local.run([*self._srun, *command], timeout_s)
+
+
 def is_this_machine(hostname: str) -> bool:
     here = socket.gethostname().lower()
     return hostname.lower() in ("localhost", here, here.partition(".")[0])

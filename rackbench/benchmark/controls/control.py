@@ -1,13 +1,69 @@
 """What a control has to provide. `Changes` owns the journal, reading back and restoring."""
 
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
+from pydantic import BaseModel
+
+from rackbench.connections.shells import SrunShell
+from rackbench.core.errors import SourceError
+from rackbench.core.settings.control import Control
 from rackbench.core.shell import Shell
 
+ShellFor = Callable[[str], Shell]
+TIMEOUT_S = 30.0
+SUDO = ("sudo", "-n", "--")
 
-class Control(Protocol):
-    """Numeric settings of one kind, each under a key that outlives a reboot. Failures are SourceError."""
 
-    async def read(self, shell: Shell) -> dict[str, float]: ...
+class Access(BaseModel):
+    """All that it takes to reach a node's caps again. It names secrets' variables, never their values."""
 
-    async def apply(self, shell: Shell, key: str, value: float) -> None: ...
+    control: Control = Control()
+    source: dict[str, str] = {}  # the node's Redfish source
+
+
+class Cap(NamedTuple):
+    key: str  # outlives a reboot
+    number: int | None  # None stands for all GPUs of the node
+    set_w: float
+    enforced_w: float | None
+    min_w: float
+    max_w: float | None = None
+
+
+class Caps(Protocol):
+    """The power caps of one node. Failures are SourceError."""
+
+    async def read(self) -> list[Cap]: ...
+
+    async def apply(self, key: str, value_w: float) -> None: ...
+
+
+def node_shell(control: Control, host: str, shell_for: ShellFor) -> Shell:
+    if control.via == "srun":
+        return SrunShell(host, control.srun_options, shell_for("localhost"))
+    return shell_for(host)
+
+
+async def output_of(shell: Shell, command: Sequence[str], *, sudo: bool = False) -> str:
+    done = await shell.run([*(SUDO if sudo else ()), *command], TIMEOUT_S)
+    if done.exit_status != 0:
+        said = " ".join(f"{done.stdout} {done.stderr}".split())[:300]
+        raise SourceError(f"{command[0]} exited with status {done.exit_status}: {said}")
+    return done.stdout
+
+
+def gpu_rows(output: str) -> list[list[str]]:
+    # Rows start with a UUID; a login script may print other lines.
+    lines = [line for line in output.splitlines() if line.startswith(("GPU-", "MIG-"))]
+    return [[cell.strip() for cell in line.split(",")] for line in lines]
+
+
+def cap_from(row: list[str]) -> Cap:
+    """The cells are UUID, index, and the set, enforced, lowest and highest limit."""
+    try:
+        uuid, number, set_w, enforced_w, min_w, max_w = row
+        enforced = None if "N/A" in enforced_w else float(enforced_w)
+        return Cap(uuid, int(number), float(set_w), enforced, float(min_w), float(max_w))
+    except ValueError:
+        raise SourceError(f"the driver gives no power limit for a GPU: {', '.join(row)}") from None

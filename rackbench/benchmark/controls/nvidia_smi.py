@@ -1,40 +1,28 @@
-"""GPU power caps, and who uses the GPUs, by nvidia-smi."""
+"""GPU power caps, who uses the GPUs, and what they are, by nvidia-smi."""
 
-from typing import NamedTuple
+from contextlib import suppress
 
+from rackbench.benchmark.controls.control import Cap, cap_from, gpu_rows, output_of
 from rackbench.core.errors import SourceError
+from rackbench.core.rows import Fact
 from rackbench.core.shell import Shell
 
 NAME = "nvidia-smi"
-TIMEOUT_S = 30.0
+_LIMITS = "uuid,index,power.limit,enforced.power.limit,power.min_limit,power.max_limit"
+_FACTS = {"name": "model", "driver_version": "driver", "vbios_version": "vbios"}
 
 
-class GpuLimits(NamedTuple):
-    number: int
-    uuid: str
-    cap_w: float
-    min_cap_w: float
-
-
-class PowerCapControl:
+class NvidiaSmiCaps:
     """Keyed by UUID, since a GPU that falls off the bus renumbers the others."""
 
-    async def read(self, shell: Shell) -> dict[str, float]:
-        return {gpu.uuid: gpu.cap_w for gpu in await read_limits(shell)}
+    def __init__(self, shell: Shell, sudo: bool) -> None:
+        self._shell, self._sudo = shell, sudo
 
-    async def apply(self, shell: Shell, key: str, value: float) -> None:
-        await _run(shell, "-i", key, "-pl", f"{value:g}")
+    async def read(self) -> list[Cap]:
+        return [cap_from(row) for row in await _query(self._shell, f"--query-gpu={_LIMITS}")]
 
-
-async def read_limits(shell: Shell) -> list[GpuLimits]:
-    gpus = []
-    for row in await _query(shell, "--query-gpu=uuid,index,power.limit,power.min_limit"):
-        try:
-            uuid, number, cap_w, min_cap_w = row
-            gpus.append(GpuLimits(int(number), uuid, float(cap_w), float(min_cap_w)))
-        except ValueError:
-            raise SourceError(f"nvidia-smi gives no power limit for a GPU: {', '.join(row)}") from None
-    return gpus
+    async def apply(self, key: str, value_w: float) -> None:
+        await output_of(self._shell, [NAME, "-i", key, "-pl", f"{value_w:g}"], sudo=self._sudo)
 
 
 async def read_processes(shell: Shell) -> list[str]:
@@ -43,15 +31,22 @@ async def read_processes(shell: Shell) -> list[str]:
     return list(dict.fromkeys("process " + " ".join(row[1:]) for row in rows))
 
 
+async def read_numbers(shell: Shell) -> list[int]:
+    rows = await _query(shell, "--query-gpu=uuid,index")
+    return [int(row[-1]) for row in rows if row[-1].isdecimal()]
+
+
+async def read_facts(shell: Shell, node: str) -> list[Fact]:
+    """One query a field, since one that the driver does not know fails the whole query."""
+    facts = []
+    for field, name in _FACTS.items():
+        with suppress(SourceError):
+            rows = await _query(shell, f"--query-gpu=uuid,index,{field}")
+            facts += [Fact(f"{node}/gpu{row[1]}", name, text=", ".join(row[2:])) for row in rows if row[2:]]
+    with suppress(SourceError):
+        facts.append(Fact(node, "gpu_topology", text=await output_of(shell, [NAME, "topo", "-m"])))
+    return facts
+
+
 async def _query(shell: Shell, query: str) -> list[list[str]]:
-    lines = (await _run(shell, query, "--format=csv,noheader,nounits")).splitlines()
-    # Rows start with a UUID; a login script may print other lines.
-    return [[cell.strip() for cell in line.split(",")] for line in lines if line.startswith(("GPU-", "MIG-"))]
-
-
-async def _run(shell: Shell, *arguments: str) -> str:
-    done = await shell.run([NAME, *arguments], TIMEOUT_S)
-    if done.exit_status != 0:
-        said = " ".join(f"{done.stdout} {done.stderr}".split())[:300]
-        raise SourceError(f"nvidia-smi exited with status {done.exit_status}: {said}")
-    return done.stdout
+    return gpu_rows(await output_of(shell, [NAME, query, "--format=csv,noheader,nounits"]))

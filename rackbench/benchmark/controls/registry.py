@@ -1,6 +1,18 @@
-"""Controls by the name that plans and journals use."""
+"""The caps of a node, by the method that a plan or a journal names."""
 
-from rackbench.benchmark.controls import nvidia_smi
-from rackbench.benchmark.controls.control import Control
+from rackbench.benchmark.controls.command import CommandCaps
+from rackbench.benchmark.controls.control import Access, Caps, ShellFor, node_shell
+from rackbench.benchmark.controls.nvidia_smi import NvidiaSmiCaps
+from rackbench.benchmark.controls.nvml import NvmlCaps
+from rackbench.benchmark.controls.redfish import RedfishCaps
+from rackbench.core.settings.sources import Source
 
-CONTROLS: dict[str, Control] = {nvidia_smi.NAME: nvidia_smi.PowerCapControl()}
+
+def caps_of(host: str, access: Access, shell_for: ShellFor) -> Caps:
+    control = access.control
+    if control.method == "redfish":
+        return RedfishCaps(Source.check(access.source))
+    shell = node_shell(control, "localhost" if control.via == "controller" else host, shell_for)
+    if control.method == "command":
+        return CommandCaps(shell, control, host)
+    return NvmlCaps(shell, control.sudo) if control.method == "nvml" else NvidiaSmiCaps(shell, control.sudo)

@@ -1,0 +1,124 @@
+"""The nodes and their GPUs, as they were found."""
+
+from dataclasses import dataclass, field
+
+from rackbench.benchmark.controls import nvidia_smi
+from rackbench.benchmark.controls.control import Access, Cap, ShellFor, node_shell
+from rackbench.benchmark.controls.registry import caps_of
+from rackbench.benchmark.journal import Setting
+from rackbench.benchmark.waiting import list_failures, name_some, on_each_host
+from rackbench.core.clock import Clock
+from rackbench.core.errors import InputError, SourceError
+from rackbench.core.rows import Fact
+from rackbench.core.settings.control import ControlChoice, control_of
+from rackbench.core.settings.site import Site
+from rackbench.core.shell import Shell
+
+_WITHOUT_CAPS = {
+    "duty-cycle": "set the load by pausing our job; no power cap is changed",
+    "node-count": "set the load by starting our job anew on more nodes; no power cap is changed",
+}
+
+
+@dataclass
+class FoundCap:
+    setting: Setting
+    gpus: int
+    top_w: float  # what was in force, which a BMC may hold below the cap that was set
+    lowest_w: float
+
+
+@dataclass
+class FoundNode:
+    gpus: list[str] = field(default_factory=list)
+    caps: list[FoundCap] = field(default_factory=list)
+    facts: list[Fact] = field(default_factory=list)
+    shell: Shell | None = None  # only where nvidia-smi answers
+
+
+class Fleet:
+    def __init__(self, method: str, nodes: dict[str, FoundNode]) -> None:
+        self._method, self._nodes = method, nodes
+        self.gpus = {host: node.gpus for host, node in nodes.items()}
+        self.caps = {host: node.caps for host, node in nodes.items()}
+        self.entities = [gpu for node in nodes.values() for gpu in node.gpus]
+        self.facts = [fact for node in nodes.values() for fact in node.facts]
+
+    @property
+    def sentences(self) -> list[str]:
+        """What will change, for the question."""
+        caps = [cap for each in self.caps.values() for cap in each]
+        sentences = [
+            _WITHOUT_CAPS.get(self._method)
+            or f"change the power caps of {len(self.entities)} GPUs by {self._method}, between "
+            f"{min(cap.lowest_w for cap in caps):g} W and the {_range([cap.top_w for cap in caps])} W found"
+        ]
+        if held := [cap.setting.label for cap in caps if cap.top_w < cap.setting.found]:
+            sentences.append(f"stay under the lower limit that is enforced on {name_some(held)}")
+        if blind := [host for host, node in self._nodes.items() if not node.shell]:
+            sentences.append(f"miss others' jobs on {name_some(blind)}, where nvidia-smi does not answer")
+        return sentences
+
+    async def is_busy(self, host: str) -> bool:
+        """False where nvidia-smi never answered. Raises SourceError if it no longer does."""
+        shell = self._nodes[host].shell
+        return bool(shell and await nvidia_smi.read_processes(shell))
+
+
+async def survey(
+    site: Site, control: ControlChoice, shell_for: ShellFor, clock: Clock, *, must_be_free: bool
+) -> Fleet:
+    """Changes nothing. Refuses nodes that are out of reach, incomplete or in use."""
+    chosen, racks = control_of(control), {host: rack for rack in site.racks for host in rack.hostnames}
+
+    async def inspect(host: str) -> FoundNode:
+        entity, declared, node = f"{racks[host].name}/{host}", racks[host].gpus_per_node, FoundNode()
+        source = _redfish_source(site, entity) if chosen.method == "redfish" else {}
+        access, shell = Access(control=chosen, source=source), node_shell(chosen, host, shell_for)
+        caps = [] if chosen.method in _WITHOUT_CAPS else await caps_of(host, access, shell_for).read()
+        try:
+            processes, numbers = await nvidia_smi.read_processes(shell), await nvidia_smi.read_numbers(shell)
+        except SourceError:
+            if chosen.method == "nvidia-smi":
+                raise
+            processes, numbers = [], list(range(declared or 0))
+        else:
+            node.shell, node.facts = shell, await nvidia_smi.read_facts(shell, entity)
+        if chosen.method not in (*_WITHOUT_CAPS, "command"):
+            numbers = [cap.number or 0 for cap in caps]
+        if len(numbers) != (declared or len(numbers)) or not (numbers or chosen.method in _WITHOUT_CAPS):
+            raise SourceError(f"{chosen.method} lists {len(numbers)} GPUs, not {declared or 'one or more'}")
+        if must_be_free and processes:
+            raise SourceError(f"its GPUs run someone else's job ({processes[0]})")
+        node.gpus = [f"{entity}/gpu{number}" for number in numbers]
+        for cap in caps:
+            _add_cap(node, entity, host, access, cap)
+        return node
+
+    nodes, failures = await on_each_host(clock, racks, inspect)
+    if failures:
+        raise InputError(f"Nothing was changed. {list_failures(failures)}")
+    return Fleet(chosen.method, {host: nodes[host] for host in racks})
+
+
+def _add_cap(node: FoundNode, node_entity: str, host: str, access: Access, cap: Cap) -> None:
+    entity, gpus = (
+        (node_entity, len(node.gpus)) if cap.number is None else (f"{node_entity}/gpu{cap.number}", 1)
+    )
+    label, top_w = f"the power cap of {entity}", min(cap.set_w, cap.enforced_w or cap.set_w)
+    setting = Setting(access=access, host=host, key=cap.key, label=label, unit="W", found=cap.set_w)
+    node.caps.append(FoundCap(setting, gpus, top_w, min(cap.min_w, cap.set_w)))
+    figures = {"found": cap.set_w, "enforced": cap.enforced_w, "min": cap.min_w, "max": cap.max_w}
+    node.facts += [Fact(entity, f"{name}_cap_w", value) for name, value in figures.items() if value]
+
+
+def _redfish_source(site: Site, entity: str) -> dict[str, str]:
+    for source in site.sources:
+        if source.entity == entity and source.address.scheme.startswith("redfish"):
+            kept = {"entity", "url", "fingerprint", "user_env", "password_env"}
+            return source.model_dump(include=kept, exclude_none=True) | {"timeout": f"{source.timeout_s:f}s"}
+    raise SourceError(f"the site has no redfish source for {entity}")
+
+
+def _range(values: list[float]) -> str:
+    return " to ".join(f"{each:g}" for each in sorted({min(values), max(values)}))
