@@ -1,19 +1,16 @@
 """The job that loads the rack."""
 
 import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from rackbench.benchmark.launching.job import WatchedJob
 from rackbench.benchmark.launching.locks import holding_nodes
-from rackbench.benchmark.processes import MARK, end_processes
 from rackbench.core.clock import Clock
-from rackbench.core.errors import RackbenchError
 from rackbench.core.settings.work import Work
 
-__all__ = ["LocalCommand", "Workload", "holding_nodes", "workload_faults", "workload_for"]
+__all__ = ["Workload", "holding_nodes", "workload_faults", "workload_for"]
 
 
 class Workload(Protocol):
@@ -61,36 +58,3 @@ def workload_faults(work: Work) -> list[str]:
         for key, program in programs.items()
         if isinstance(program, str) and not shutil.which(program)
     ]
-
-
-class LocalCommand:
-    def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str], token: str, clock: Clock
-    ) -> None:
-        self._command, self._token, self._clock = command, token, clock
-        # Python holds back what it prints to a file, and with it the job's progress.
-        self._environment = {**environment, MARK: token, "PYTHONUNBUFFERED": "1"}
-        self._process: subprocess.Popen[bytes] | None = None
-
-    @property
-    def running(self) -> bool:
-        return self._process is not None and self._process.poll() is None
-
-    async def start(self, log: Path) -> None:
-        try:
-            with log.open("ab") as output:
-                self._process = subprocess.Popen(
-                    self._command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    env=self._environment,
-                    start_new_session=True,
-                )
-        except OSError as error:
-            raise RackbenchError(f"cannot start {self._command[0]}: {error.strerror}") from None
-
-    async def stop(self) -> None:
-        if self._process:
-            await end_processes(self._token, self._clock, self._process.pid if self.running else None)
-            self._process.poll()
