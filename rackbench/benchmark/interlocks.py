@@ -35,7 +35,7 @@ class Interlocks:
 
     def __init__(self, site: Site, limits: Limits, gpu_entities: list[str], readings: Readings) -> None:
         self._site, self._limits, self._readings = site, limits, readings
-        self._gpus = [getattr(each, "entity", each) for each in gpu_entities]
+        self._gpus = gpu_entities
         self._feeds = {rack.feed_entity(feed): feed for rack in site.racks for feed in rack.feeds}
         self._cores = [Series(gpu, "temp_c") for gpu in self._gpus]
         self._require_guards()

@@ -1,17 +1,16 @@
 """The commands that change machines: run and restore."""
 
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from rackbench.cli.output import json_option, plain, show_findings, show_json, stderr, working
+from rackbench.cli.detach import Detached
+from rackbench.cli.output import json_option, plain, show_findings, show_json, working
 from rackbench.core.errors import InputError, RackbenchError
-from rackbench.core.units import format_duration, format_power
 
 if TYPE_CHECKING:
     from rackbench.api.run import Outcome, Progress
@@ -23,18 +22,41 @@ _PATH = click.Path(path_type=Path)
 @click.option("--site", type=_PATH, required=True, help="The site file: racks, feeds and sources.")
 @click.option("--plan", type=_PATH, required=True, help="The plan file: loads, hold times and the job.")
 @click.option("--costs", type=_PATH, help="The costs file.")
-@click.option("--out", type=_PATH, required=True, help="The new run's folder.")
+@click.option("--out", type=_PATH, required=True, help="The run's folder.")
 @click.option("--yes", is_flag=True, help="Do not ask. No check is skipped.")
+@click.option("--resume", is_flag=True, help="Go on with the run in --out, after its last finished stage.")
+@click.option("--detach", is_flag=True, help="After the checks, go on without this terminal.")
 @json_option
-def run(site: Path, plan: Path, costs: Path | None, out: Path, yes: bool, as_json: bool) -> None:
-    """Ramp a rack through GPU power caps, put them back, and report."""
-    from rackbench.api import run as api
+def run(
+    site: Path,
+    plan: Path,
+    costs: Path | None,
+    out: Path,
+    yes: bool,
+    resume: bool,
+    detach: bool,
+    as_json: bool,
+) -> None:
+    """Ramp a rack through its loads, put every setting back, and report."""
+    with Detached(out, as_json) if detach else nullcontext() as detached:
+        from rackbench.api import run as api  # only now, since its libraries start threads
+        from rackbench.cli.live import LiveView
+
+        def show(progress: "Progress") -> None:
+            if detached:
+                detached.leave()
+            view.show(progress)
+
+        inputs = api.RampInputs.load(site, plan, costs)
+        with closing(LiveView()) as view:
+            outcome = api.run(inputs, out, partial(_confirm, yes=yes), show, resume=resume)
+        _report(outcome, out, as_json)
+
+
+def _report(outcome: "Outcome", out: Path, as_json: bool) -> NoReturn:
     from rackbench.api.analyze import analyze
     from rackbench.api.report import write_report
 
-    inputs = api.RampInputs.load(site, plan, costs)
-    with closing(_ProgressLine()) as line:
-        outcome = api.run(inputs, out, partial(_confirm, yes=yes), line.show)
     _show_outcome(outcome)
     if outcome.stages:
         try:
@@ -82,31 +104,6 @@ def _confirm(changes: list[str], yes: bool) -> None:
         if click.confirm("Go ahead?", err=True):
             return
     raise RackbenchError("Declined. Nothing was changed.")
-
-
-class _ProgressLine:
-    """A spinner on a terminal, and in a log one line for each new activity."""
-
-    def __init__(self) -> None:
-        self._stack = ExitStack()
-        self._update: Callable[[str], None] | None = None
-        self._activity = ""
-
-    def show(self, progress: "Progress") -> None:
-        text = (
-            f"{format_duration(progress.elapsed_s)}: {progress.activity}; "
-            f"rack {format_power(progress.rack_power_w)}, hottest GPU {progress.hottest_gpu_c:.0f} °C"
-        )
-        if stderr.is_terminal:
-            self._update = self._update or self._stack.enter_context(working(text))
-            self._update(text)
-        elif progress.activity != self._activity:
-            _say(text)
-        self._activity = progress.activity
-
-    def close(self) -> None:
-        with suppress(OSError):
-            self._stack.close()
 
 
 def _show_outcome(outcome: "Outcome") -> None:
