@@ -13,12 +13,11 @@ from typing import NamedTuple, Self
 from rackbench.benchmark.baseline import conditions
 from rackbench.benchmark.bench import Bench, Rig
 from rackbench.benchmark.changes import Changes, ShellFor
-from rackbench.benchmark.controls import nvidia_smi
 from rackbench.benchmark.curves import Curve, curves_of
 from rackbench.benchmark.history import History
-from rackbench.benchmark.interim import knob_for, survey
 from rackbench.benchmark.interlocks import Interlocks
 from rackbench.benchmark.journal import Journal, holding, open_journals
+from rackbench.benchmark.knobs.choose import knob_for, survey
 from rackbench.benchmark.progress import Progress
 from rackbench.benchmark.readings import Readings
 from rackbench.benchmark.runner import Outcome, Runner
@@ -191,11 +190,9 @@ async def _prepare(
     poller.listeners.append(tally.hear)
     recorder = Recorder(out, site.name, clock.now_s(), inputs.texts, simulated=simulated, resume=resume)
     history = History.of_run(out) if resume else History()
-
-    async def is_busy(host: str) -> bool:
-        return bool(await nvidia_smi.read_processes(shell_for(host)))
-
-    bench = Bench(site, plan, rigs, clock, recorder, readings, tally, interlocks, brake, history, is_busy)
+    bench = Bench(
+        site, plan, rigs, clock, recorder, readings, tally, interlocks, brake, history, fleet.is_busy
+    )
     gpus = sum(len(fleet.gpus[host]) for host in rigs[0].curve.hosts)
     question = describe(site, plan, rigs, fleet.sentences, gpus)
     if resume:

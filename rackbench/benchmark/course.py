@@ -107,6 +107,8 @@ class Course:
                 stages.relabel(chosen.load)
             else:
                 stages.begin_event("ramp", chosen.load)
+            if stages.repeat and not self._held():  # a repeat also comes from below
+                await stages.step_to(0)
             await stages.reach(chosen.load)
             self._own_up(chosen.load)
             await stages.hold(chosen.min_s, chosen.max_s)
@@ -141,7 +143,8 @@ class Course:
     def _next(self) -> Next | None:
         held, loads = self._held(), self._loads or self._plan.targets
         highest = max((each.aim for each in held), default=0.0)
-        ahead = [load for load in loads if load > highest]
+        at_the_top = any(each.share >= 1 for each in held)
+        ahead = [load for load in loads if load > highest and not at_the_top]
         if self._plan.adaptive:
             done = [each.figures._replace(load=each.aim) for each in held]
             return next_stage(self._plan.adaptive, [*(each.aim for each in held), *ahead], done)

@@ -58,7 +58,6 @@ class Stages:
         """A stage includes the climb to its load, so that the end of the one before stays steady."""
         bench, curve = self._bench, self.rig.curve
         bench.brake.raise_if_pulled()
-        control = bench.plan.control
         self.current = Stage(
             number=max((stage.number + 1 for stage in bench.history.stages), default=0),
             kind=kind,
@@ -69,7 +68,7 @@ class Stages:
             job=curve.job,
             nodes=len(curve.hosts),
             repeat=self.repeat,
-            control=control if isinstance(control, str) else "command",
+            control=str(bench.plan.control),
             variant=curve.placement,
         )
         bench.recorder.add_stage(self.current)
@@ -154,6 +153,7 @@ class Stages:
         """Until the temperature settles, within these bounds."""
         bench, start_s = self._bench, self._bench.clock.now_s()
         self._mark()
+        bench.tally.forget_throttling()
         self.activity = f"{self._name()}: holding"
         judge_at_s = start_s + min_s
         while True:

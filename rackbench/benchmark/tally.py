@@ -26,6 +26,10 @@ class Tally:
         self._slowdowns: Counter[str] = Counter()
         self._rows: list[tuple[float, float, float, float]] = []
 
+    def forget_throttling(self) -> None:
+        """What the stage before left behind is not this one's."""
+        self._slowdowns.clear()
+
     def hear(self, time_s: float, series: Sequence[Series], values: Sequence[float]) -> None:
         if series and series[0].entity.startswith(f"{JOB}/"):
             series = [Series(JOB, each.metric) for each in series]

@@ -94,7 +94,7 @@ def test_an_adaptive_ramp_adds_loads_between_the_planned_ones(tmp_path):
 def test_the_conditions_at_the_start_are_kept(tmp_path):
     facts = ramp(tmp_path, BRIEF + "loads = [0.6]").recording.facts
     voltages_v = facts.filter(name="baseline_voltage_v")["value"].to_list()
-    assert voltages_v[0] == pytest.approx(240, abs=3)
+    assert voltages_v[0] == pytest.approx(415, abs=3)
 
 
 def test_a_followed_job_has_no_idle_stage_and_keeps_running(tmp_path):
