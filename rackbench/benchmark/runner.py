@@ -86,7 +86,8 @@ class Runner:
             self._bench.brake.pull(_failure(error))
 
     def _must_stop(self) -> bool:
-        bench = self._bench
+        bench, drill = self._bench, self._stages.drill
+        bench.interlocks.pulled_feed = drill.silent_feed if drill else None
         if stop := bench.interlocks.check(bench.clock.now_s()) or self._check_job():
             bench.brake.pull(stop)
         bench.recorder.raise_if_failed()

@@ -28,10 +28,14 @@ def describe(site: Site, plan: Plan, rigs: Sequence[Rig], control: Sequence[str]
         *(_job(rig.curve) for rig in rigs),
         *_stages(plan),
         *_out_of_reach(plan, rigs[0], gpus),
-        f"take {format_duration(paper.shortest_s)} to {format_duration(paper.longest_s)}, plus the climbs",
+        f"take {_between(paper.shortest_s, paper.longest_s)}, plus the climbs",
         f"stop if {', '.join(limits)}, the cooling fails, or one of these readings goes silent",
         "put every setting back as it was found",
     ]
+
+
+def _between(shortest_s: float, longest_s: float) -> str:
+    return " to ".join(dict.fromkeys(map(format_duration, (shortest_s, longest_s))))
 
 
 def _job(curve: Curve) -> str:
@@ -49,9 +53,8 @@ def _stages(plan: Plan) -> Iterator[str]:
     first = ["idle"] * (not plan.workload.follow) + ["the least load"] * plan.low_load
     loads = ", ".join([*first, *(f"{load:.0%}" for load in plan.targets)])
     base = format_power(plan.full_w) if plan.full_w else "full rack power"
-    shortest, longest = map(format_duration, plan.holds_s)
     repeats = f", {plan.repeats} times over" if plan.repeats > 1 else ""
-    yield f"hold {loads} of {base} for {shortest} to {longest} each{repeats}"
+    yield f"hold {loads} of {base} for {_between(*plan.holds_s)} each{repeats}"
     if plan.adaptive:
         yield "hold further loads between these, to place the knee"
     if plan.sustain_s:

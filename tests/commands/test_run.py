@@ -63,7 +63,7 @@ def test_a_run_ramps_restores_and_reports_and_its_job_gets_no_secret(rack, tmp_p
 
 def test_without_a_terminal_or_yes_it_shows_the_changes_and_refuses(rack, tmp_path):
     done = rackbench(*arguments(rack, tmp_path), env=rack.env, status=2)
-    assert "between 200 W and the 600 W" in done.stderr
+    assert "between 200 W and the 600 to 700 W" in done.stderr
     assert "--yes" in done.stderr
     assert not caps_were_set(rack)
     assert not (tmp_path / "run").exists()
