@@ -10,11 +10,13 @@ from types import TracebackType
 from typing import NoReturn, Self
 
 import click
+from rich.console import Console
 
-from rackbench.cli.output import plain, show_json
+from rackbench.cli.output import plain, show_json, stdout
 from rackbench.core.errors import RackbenchError
 
 LOG, EXIT_STATUS = "run.log", "exit-status"
+LOG_WIDTH = 100
 
 
 class Detached:
@@ -39,6 +41,8 @@ class Detached:
             return
         (self._run / EXIT_STATUS).unlink(missing_ok=True)  # that of the part before a resume
         self._open_log()
+        # A console settles on its styles when it is made. This is how rich.reconfigure renews one.
+        vars(stdout).update(vars(Console(markup=False, highlight=False, emoji=False, width=LOG_WIDTH)))
         with Path(os.devnull).open() as nothing:
             os.dup2(nothing.fileno(), 0)
         with suppress(BrokenPipeError):  # the terminal has dropped already
