@@ -70,7 +70,7 @@ class LiveView:
         self._console = Console(file=sys.stderr, markup=False, highlight=False, emoji=False)
         # With `stty tostop`, output from the background would suspend the whole process.
         self._stack.callback(signal.signal, signal.SIGTTOU, signal.signal(signal.SIGTTOU, signal.SIG_IGN))
-        self._stack.enter_context(redirect_stderr(self._mailbox))  # type: ignore[type-var]
+        self._stack.enter_context(redirect_stderr(self._mailbox))
         painter = threading.Thread(target=self._paint, daemon=True)
         painter.start()
         self._stack.callback(painter.join)
