@@ -88,7 +88,9 @@ class Trial:
         end_s = self._settled_s(ramp, start_s, held_s + int(stage.min_s))
         self.schedule += [stage.load] * (end_s - held_s)
         span_s, cap_w = (START_S + start_s, START_S + end_s), float(self.rack.cap_w(stage.load).round())
-        self.stages.append(Stage(len(self.stages) + 1, "ramp", stage.load, *span_s, cap_w=cap_w))
+        self.stages.append(
+            Stage(len(self.stages) + 1, "ramp", stage.load, *span_s, cap_w=cap_w, control="nvidia-smi")
+        )
         seconds = np.arange((held_s + end_s) // 2, end_s)
         return self._read(ramp, seconds[ramp.working[seconds]], stage.load, end_s - start_s)
 

@@ -22,4 +22,5 @@ def _no_real_machine(tmp_path_factory):
         patch.setenv("PATH", f"{tripwires}{os.pathsep}{os.environ['PATH']}")
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("RACKBENCH_LOCK", f"tests-{os.getpid()}")  # the nodes' lock is for the whole machine
         yield

@@ -90,7 +90,9 @@ class SampleTable:
         for load, start_s in zip(self.rack.loads, self.ramp.starts_s, strict=True):
             cap_w = float(self.rack.cap_w(load).round()) if "cap_w" in self.sensors.has else None
             span_s = START_S + start_s, START_S + start_s + self.ramp.hold_s
-            stages.append(Stage(len(stages), "ramp", load, *span_s, cap_w=cap_w))
+            stages.append(
+                Stage(len(stages), "ramp", load, *span_s, cap_w=cap_w, control=cap_w and "nvidia-smi")
+            )
         return stages
 
     def _polls(self, every_s: int) -> Floats:
