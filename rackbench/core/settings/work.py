@@ -8,6 +8,7 @@ from rackbench.core.settings.base import Settings
 from rackbench.core.settings.sources import RelativePath
 
 Launcher = Literal["local", "ssh", "slurm"]
+BUILTIN_UNITS = {"compute": "GFLOP", "communication": "MB", "mixed": "tokens"}
 
 
 class Work(Settings):
@@ -22,6 +23,13 @@ class Work(Settings):
     master_address: str | None = Field(default=None, min_length=1)
     master_port: int = Field(default=29500, ge=1, le=65535, strict=True)
     work_unit: str = Field(default="units", min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unit_of_builtin(cls, table: object) -> object:
+        if isinstance(table, dict) and (unit := BUILTIN_UNITS.get(str(table.get("builtin")))):
+            return {"work_unit": unit, **table}
+        return table
 
     @model_validator(mode="after")
     def _one_job(self) -> Self:
