@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from rackbench.benchmark.changes import Changes
-from rackbench.benchmark.journal import JOURNAL, Journal, holding, journal_paths
-from rackbench.benchmark.launching.leftovers import end_leftovers
+from rackbench.benchmark.controls.control import node_shell
+from rackbench.benchmark.journal import JOURNAL, Journal, WayBack, holding, journal_paths
+from rackbench.benchmark.launching.leftovers import await_idle, end_leftovers
 from rackbench.benchmark.launching.locks import holding_reachable
 from rackbench.benchmark.launching.record import LAUNCH, Launch, launch_paths
 from rackbench.benchmark.launching.route import Route
@@ -17,8 +18,10 @@ from rackbench.connections import shells
 from rackbench.core.clock import Clock
 from rackbench.core.errors import InputError, RackbenchError
 from rackbench.core.run.manifest import EVIDENCE, read_manifest
+from rackbench.core.settings.control import Control
+from rackbench.core.shell import Shell
 
-Record = TypeVar("Record", Journal, Launch)
+Record = TypeVar("Record", bound=WayBack)
 
 
 class Restored(NamedTuple):
@@ -79,7 +82,14 @@ def _restore(journal: Journal, launch: Launch | None) -> Restored:
 
 async def _undo(journal: Journal, launch: Launch | None, environment: Mapping[str, str]) -> list[str]:
     clock, shell_for = Clock(), partial(shells.shell_for, environment=environment)
-    loaded = await end_leftovers(launch, environment, shell_for, clock) if launch else {}
+    controls = {each.host: each.access.control for each in journal.settings}
+
+    def on_node(host: str) -> Shell:
+        return node_shell(controls.get(host, Control()), host, shell_for)
+
+    loaded = await end_leftovers(launch, environment, on_node, clock) if launch else {}
+    suspects = [host for host in journal.loaded_hosts if host in controls and host not in loaded]
+    loaded |= await await_idle(suspects, on_node, clock)
     return [
         *(f"the job may still be running on {host}: {cause}" for host, cause in loaded.items()),
         *await Changes(journal, shell_for, clock).restore(except_hosts=loaded),

@@ -87,6 +87,7 @@ class Changes:
             _, failures = await on_each_host(
                 self._clock, hosts, lambda host: self._put_back(host, left_alone)
             )
+        self.journal.loaded_hosts = sorted(except_hosts)
         if not self._simulated:
             self.journal.close()
         return left_alone + [

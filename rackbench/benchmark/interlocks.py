@@ -11,7 +11,7 @@ from rackbench.benchmark.guards.guard import Guard, Judged, Margin, is_within
 from rackbench.benchmark.readings import Readings
 from rackbench.benchmark.waiting import Stop, name_some
 from rackbench.core.errors import InputError
-from rackbench.core.rows import Series
+from rackbench.core.rows import JOB, Series
 from rackbench.core.settings.limits import Limits
 from rackbench.core.settings.racks import Rack
 from rackbench.core.settings.site import Site
@@ -69,6 +69,11 @@ class Interlocks:
             if margin.name not in tightest or margin.tightness > tightest[margin.name].tightness:
                 tightest[margin.name] = margin
         return list(tightest.values())
+
+    def may_watch_cooling(self, entity: str) -> bool:
+        """Whether a source is on neither a node nor a feed. What it reads is unknown until it answers."""
+        nodes = [f"{rack.name}/{host}" for rack in self._site.racks for host in rack.hostnames]
+        return not any(is_within(entity, place) for place in [JOB, *nodes, *self._feeds])
 
     def check(self, now_s: float) -> Stop | None:
         """Judges every reading since the last call."""

@@ -1,10 +1,11 @@
 """The way back: what a run found and what it set, on disk before each change."""
 
 import os
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 from urllib.parse import quote
 
 from pydantic import BaseModel, Field, ValidationError
@@ -26,13 +27,11 @@ class Setting(BaseModel):
     ours: list[float] = []  # the value that we last saw, and the one that is on its way
 
 
-class Journal(BaseModel):
-    """Kept in the state folder and in the run. It exists only while a machine may be changed."""
+class WayBack(BaseModel):
+    """What `restore` works from. Kept in the state folder and in the run."""
 
+    kind: ClassVar[str]
     token: str = Field(pattern=r"^[0-9a-f]{32}$")  # also marks the processes of our job
-    run: Path
-    secret_variables: list[str] = []  # names, never values
-    settings: list[Setting] = []
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -41,7 +40,7 @@ class Journal(BaseModel):
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
         except ValidationError as error:
-            raise InputError(f"{path}: not a journal ({error.errors()[0]['msg']})") from None
+            raise InputError(f"{path}: not {cls.kind} ({error.errors()[0]['msg']})") from None
 
     def save(self) -> None:
         for path in self._paths():
@@ -51,15 +50,32 @@ class Journal(BaseModel):
             except OSError as error:
                 raise RackbenchError(f"cannot write the way back to {path}: {error.strerror}") from None
 
+    def forget(self) -> None:
+        for path in reversed(self._paths()):
+            with suppress(OSError):
+                path.unlink()
+
+    @abstractmethod
+    def _paths(self) -> list[Path]:
+        """The state folder's first."""
+
+
+class Journal(WayBack):
+    """It exists only while a machine may be changed."""
+
+    kind = "a journal"
+    run: Path
+    secret_variables: list[str] = []  # names, never values
+    settings: list[Setting] = []
+    loaded_hosts: list[str] = []  # still under load when we last looked
+
     def close(self) -> None:
         """Keep only what is still changed. A stale journal is harmless: restoring twice changes nothing."""
         if self.settings:
             with suppress(RackbenchError):
                 self.save()
-            return
-        for path in self._paths():
-            with suppress(OSError):
-                path.unlink()
+        else:
+            self.forget()
 
     def _paths(self) -> list[Path]:
         return [state_folder() / f"{self.token}.json", self.run / JOURNAL]

@@ -7,10 +7,12 @@ from typing import Protocol
 
 from rackbench.benchmark.launching.job import WatchedJob
 from rackbench.benchmark.launching.locks import holding_nodes
+from rackbench.connections.shells import is_this_machine
 from rackbench.core.clock import Clock
+from rackbench.core.settings.plan import Plan
 from rackbench.core.settings.work import Work
 
-__all__ = ["Workload", "holding_nodes", "workload_faults", "workload_for"]
+__all__ = ["Workload", "holding_nodes", "placement_faults", "workload_faults", "workload_for"]
 
 
 class Workload(Protocol):
@@ -41,6 +43,19 @@ def workload_for(
 ) -> Workload | None:
     """None for a job that we only follow. Give it the very `environment` that `holding_nodes` gets."""
     return None if work.follow else WatchedJob(work, hosts, environment, token, clock)
+
+
+def placement_faults(plan: Plan, hosts: Sequence[str]) -> list[str]:
+    """The local launcher cannot choose nodes, so curves would be labeled with nodes that they did not use."""
+    local = [work for work in plan.workloads if work.launcher == "local" and not work.follow]
+    asked = {
+        "nodes": plan.nodes,
+        "placements": plan.placements,
+        "control: node-count": str(plan.control) == "node-count",
+        "workload, builtin: loading other machines than this one": any(work.builtin for work in local)
+        and not all(map(is_this_machine, hosts)),
+    }
+    return [f'the plan\'s {key} needs launcher = "ssh" or "slurm"' for key in asked if local and asked[key]]
 
 
 def workload_faults(work: Work) -> list[str]:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import uuid
@@ -15,6 +16,8 @@ from pydantic import ValidationError
 
 from rackbench.benchmark.launching import job as launching
 from rackbench.benchmark.launching.record import launch_paths
+from rackbench.benchmark.node import watchdog
+from rackbench.benchmark.waiting import Brake
 from rackbench.benchmark.workloads import holding_nodes, workload_faults, workload_for
 from rackbench.core.clock import Clock
 from rackbench.core.errors import InputError, RackbenchError
@@ -210,6 +213,19 @@ def test_a_node_is_held_by_one_run_under_any_of_its_names(tmp_path, server):
         server.authorized_keys.write_text("")
         with pytest.raises(InputError, match=r"node01: .*Permission denied"):
             holding_nodes(work, HOSTS, dict(os.environ)).__enter__()
+
+
+def test_a_lock_that_dropped_and_went_to_another_run_pulls_the_brake(tmp_path, monkeypatch):
+    monkeypatch.setenv("RACKBENCH_LOCK", name := uuid.uuid4().hex)
+    brake, before = Brake(), set(psutil.Process().children())
+    with (
+        holding_nodes(Work(command=["true"]), ["localhost"], dict(os.environ), brake),
+        socket.socket(socket.AF_UNIX) as rival,
+    ):
+        (holder,) = set(psutil.Process().children()) - before
+        holder.kill()
+        assert watchdog.bind(rival, name, 30)
+        assert "another run took it" in wait_for(lambda: brake.stop, "the brake").reason
 
 
 def test_faults_of_a_plan_show_before_a_node_is_reached(tmp_path):

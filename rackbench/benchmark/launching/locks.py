@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from rackbench.benchmark.launching.link import BEAT_EVERY_S, Link
 from rackbench.benchmark.launching.route import ALLOCATION, Route
-from rackbench.benchmark.waiting import LOOK_EVERY_S, list_failures
+from rackbench.benchmark.waiting import LOOK_EVERY_S, Brake, Stop, list_failures
 from rackbench.core.errors import InputError, RackbenchError
 from rackbench.core.settings.work import Work
 
@@ -19,15 +19,18 @@ RELEASED_WITHIN_S = 3.0
 
 
 @contextmanager
-def holding_nodes(work: Work, hosts: Sequence[str], environment: MutableMapping[str, str]) -> Iterator[None]:
+def holding_nodes(
+    work: Work, hosts: Sequence[str], environment: MutableMapping[str, str], brake: Brake | None = None
+) -> Iterator[None]:
     """Enter it outside the event loop, before the survey. Raises InputError unless every node is ours.
 
     Under Slurm it also holds the allocation, and names it in `environment` for every later srun.
+    It pulls the `brake` if another run takes a node while our connection to it is down.
     """
     route = Route.of(work)
     if work.follow and ALLOCATION not in environment:  # Slurm has given the nodes to the job that we follow
         route = route.by_ssh
-    with holding_reachable(route, list(hosts), environment) as failures:
+    with holding_reachable(route, list(hosts), environment, brake) as failures:
         if failures:
             raise InputError(f"Nothing was changed. Cannot take hold of {list_failures(failures)}")
         yield
@@ -35,7 +38,7 @@ def holding_nodes(work: Work, hosts: Sequence[str], environment: MutableMapping[
 
 @contextmanager
 def holding_reachable(
-    route: Route, hosts: list[str], environment: MutableMapping[str, str]
+    route: Route, hosts: list[str], environment: MutableMapping[str, str], brake: Brake | None = None
 ) -> Iterator[dict[str, str]]:
     """Gives the hosts that are out of reach, each with the cause. Raises InputError if one is taken."""
     with ExitStack() as stack:
@@ -43,13 +46,14 @@ def holding_reachable(
             route = route.by_ssh
         elif ALLOCATION not in environment:
             stack.enter_context(_allocation(route, hosts, environment))
-        locks = _Locks(route, environment)
+        locks = _Locks(route, environment, brake or Brake())
         stack.callback(locks.release)
         yield locks.take(hosts)
 
 
 class _Locks:
-    def __init__(self, route: Route, environment: Mapping[str, str]) -> None:
+    def __init__(self, route: Route, environment: Mapping[str, str], brake: Brake) -> None:
+        self._brake = brake
         self._route, self._environment, self._holder = route, environment, uuid.uuid4().hex
         self._links: dict[str, Link] = {}
         self._released = threading.Event()
@@ -84,6 +88,8 @@ class _Locks:
             for host, link in list(self._links.items()):
                 if link.connected:
                     link.order()
+                elif host in self._held and "busy" in link.said:
+                    self._brake.pull(Stop("failure", f"our lock on {host} dropped, and another run took it"))
                 elif host in self._held:  # a dropped connection let the lock go
                     link.close()
                     with suppress(RackbenchError):

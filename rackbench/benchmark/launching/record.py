@@ -1,54 +1,26 @@
 """Where our job runs: on disk before it starts, and until it is known to be gone."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import Field
 
-from rackbench.benchmark.journal import state_folder
+from rackbench.benchmark.journal import WayBack, state_folder
 from rackbench.benchmark.launching.link import Link
 from rackbench.benchmark.launching.route import Route
 from rackbench.benchmark.node import watchdog
 from rackbench.benchmark.waiting import LOOK_EVERY_S
 from rackbench.core.clock import Clock
-from rackbench.core.errors import InputError, RackbenchError
-from rackbench.core.run.manifest import write_durably
 
 LAUNCH = "launch.json"
 ENDED_WITHIN_S = watchdog.GRACE_S + watchdog.KILL_TIMEOUT_S + 15
 
 
-class Launch(BaseModel):
-    """Kept in the state folder and beside the job's log."""
-
-    token: str = Field(pattern=r"^[0-9a-f]{32}$")
+class Launch(WayBack):
+    kind = "the record of a job"
     log_folder: Path
     hosts: list[str] = Field(min_length=1)
     route: Route
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        try:
-            return cls.model_validate_json(path.read_bytes())
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from None
-        except ValidationError as error:
-            raise InputError(f"{path}: not the record of a job ({error.errors()[0]['msg']})") from None
-
-    def save(self) -> None:
-        for path in self._paths():
-            try:
-                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                write_durably(path, self.model_dump_json(indent=2).encode())
-            except OSError as error:
-                raise RackbenchError(f"cannot note the job in {path}: {error.strerror}") from None
-
-    def forget(self) -> None:
-        for path in reversed(self._paths()):
-            with suppress(OSError):
-                path.unlink()
 
     @property
     def watched_hosts(self) -> list[str]:

@@ -213,15 +213,19 @@ def run(task: dict[str, Any], orders: Orders) -> None:
 def hold(task: dict[str, Any], orders: Orders) -> None:
     """An abstract socket is one for all users, needs no writable folder, and ends with its process."""
     with socket.socket(socket.AF_UNIX) as ours, socket.socket(socket.AF_UNIX) as lock:
-        # If the first is taken, this very run holds the machine under another of its names.
-        if bind(ours, f"{task['lock']}/{task['holder']}", 0) and not bind(
-            lock, task["lock"], LOCK_PATIENCE_S
-        ):
-            answer("busy")
-            return
-        answer("ok")
+        # While the first is taken, this very run holds the machine: under another of its names, or by a
+        # connection that has dropped. We take over when that holder ends.
+        held = answered = False
         while True:
-            orders.take(1)
+            if not held and bind(ours, f"{task['lock']}/{task['holder']}", 0):
+                held = bind(lock, task["lock"], LOCK_PATIENCE_S)
+                if not held:
+                    answer("busy")
+                    return
+            if not answered:
+                answer("ok")
+                answered = True
+            orders.take(1 if held else LOOK_EVERY_S)
 
 
 def bind(lock: socket.socket, name: str, patience_s: float) -> bool:
