@@ -10,7 +10,6 @@ from rackbench.api.record import load_site, record_sources
 from rackbench.api.run import RampInputs, require_no_leftovers
 from rackbench.benchmark.interlocks import Interlocks
 from rackbench.benchmark.readings import Readings
-from rackbench.benchmark.workloads import workload_faults
 from rackbench.core.errors import InputError, RackbenchError
 from rackbench.core.run.reader import open_run
 from rackbench.core.settings.plan import Plan
@@ -93,7 +92,7 @@ def _plan_faults(site: Path, plan: Path, readings: Readings) -> Iterator[str]:
     """What `run` would refuse, as far as that shows without asking a node."""
     try:
         inputs = RampInputs.load(site, plan)
-        yield from (fault for work in inputs.plan.workloads for fault in workload_faults(work))
+        yield from inputs.launch_faults()
         interlocks = Interlocks(inputs.site, inputs.plan.limits, _declared_gpus(inputs.site), readings)
         if stop := interlocks.check(max((each.time_s for each in readings.latest.values()), default=0)):
             yield f"The ramp's guards would not let it start: {stop.reason}"

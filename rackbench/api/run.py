@@ -25,7 +25,13 @@ from rackbench.benchmark.signals import diverting_signals
 from rackbench.benchmark.summary import describe
 from rackbench.benchmark.tally import Tally
 from rackbench.benchmark.waiting import Brake, Stop
-from rackbench.benchmark.workloads import Workload, holding_nodes, workload_faults, workload_for
+from rackbench.benchmark.workloads import (
+    Workload,
+    holding_nodes,
+    placement_faults,
+    workload_faults,
+    workload_for,
+)
 from rackbench.collectors.poller import Poller
 from rackbench.connections import shells
 from rackbench.core.clock import Clock
@@ -67,6 +73,11 @@ class RampInputs:
         sources = self.site.sources
         return sorted({name for each in sources for name in each.secret_variables})
 
+    def launch_faults(self) -> list[str]:
+        """What can be told about the jobs without reaching a node."""
+        faults = [fault for work in self.plan.workloads for fault in workload_faults(work)]
+        return faults + placement_faults(self.plan, self.hosts)
+
     def _check_site(self, path: Path) -> None:
         if not self.site.racks:
             raise InputError(f"{path}: racks: a ramp needs a rack, with its nodes and feeds")
@@ -97,7 +108,7 @@ def run(
     With `resume`, go on in the run at `out`, after its last finished stage.
     """
     _require_room(inputs, out, resume)
-    if faults := [fault for work in inputs.plan.workloads for fault in workload_faults(work)]:
+    if faults := inputs.launch_faults():
         raise InputError(faults[0])
     clock, token, brake = Clock(), uuid.uuid4().hex, Brake()
     environment = shells.child_environment(inputs.secret_variables)
@@ -119,7 +130,7 @@ def run(
 
     with holding(inputs.hosts):
         require_no_leftovers(inputs.hosts)
-        with holding_nodes(inputs.plan.workload, inputs.hosts, environment):
+        with holding_nodes(inputs.plan.workload, inputs.hosts, environment, brake):
             confirm(asyncio.run(prepare()).question)
             with diverting_signals(lambda name: brake.pull(Stop("failure", f"interrupted by {name}"))):
                 return asyncio.run(ramp())

@@ -48,7 +48,7 @@ class Runner:
         """Refuses to go on without fresh, complete readings inside their limits."""
         clock, poller = self._bench.clock, self._poller
         start_s = tried_s = clock.now_s()
-        while stop := self._bench.interlocks.check(clock.now_s()):
+        while stop := self._bench.interlocks.check(clock.now_s()) or self._unheard():
             if not all(source.tried for source in poller.sources):
                 tried_s = clock.now_s()
             second_chance_over = clock.now_s() - tried_s > 3 * self._bench.interlocks.power_interval_s
@@ -59,6 +59,16 @@ class Runner:
             if self._bench.brake.stop:
                 raise RackbenchError(f"Nothing was changed: {self._bench.brake.stop.reason}")
             await clock.sleep(self._tick_s)
+
+    def _unheard(self) -> Stop | None:
+        """A sensor is guarded from its first reading, so a cooler that never answered would not be."""
+        unheard = [
+            each.source.entity
+            for each in self._poller.sources
+            if not each.answers
+            and (not each.tried or self._bench.interlocks.may_watch_cooling(each.source.entity))
+        ]
+        return Stop("silence", f"no reading yet from {name_some(unheard)}") if unheard else None
 
     async def run(self, show: Callable[[Progress], None]) -> Outcome:
         bench, start_s = self._bench, self._bench.clock.now_s()

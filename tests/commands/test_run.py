@@ -156,3 +156,15 @@ def test_restore_without_a_run_is_not_stopped_by_one_damaged_journal(rack, tmp_p
     damaged.write_text("")
     assert damaged.name in rackbench("restore", env=rack.env, status=4).stdout
     assert (rack.caps_w, rack.job_running) == (FOUND_W, False)
+
+
+def test_a_cooler_that_never_answers_keeps_the_run_from_starting(rack, tmp_path):
+    rack.faults.silent.add("cdu")
+    refusal = rackbench(*arguments(rack, tmp_path), "--yes", env=rack.env, status=2)
+    assert "no reading yet from rack1/cdu" in refusal.stderr
+    assert not caps_were_set(rack)
+
+
+def test_node_counts_are_refused_where_the_launcher_cannot_choose_nodes(rack, tmp_path):
+    refusal = rackbench(*arguments(rack, tmp_path, plan="nodes = [1, 2]"), "--yes", env=rack.env, status=2)
+    assert 'nodes needs launcher = "ssh" or "slurm"' in refusal.stderr

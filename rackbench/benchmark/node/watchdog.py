@@ -240,7 +240,7 @@ def bind(lock: socket.socket, name: str, patience_s: float) -> bool:
 
 
 def main() -> None:
-    orders, task = Orders(), json.loads(sys.stdin.buffer.raw.readline())  # type: ignore[attr-defined]
+    orders, task = Orders(), json.loads(sys.stdin.buffer.raw.readline())  # type: ignore[union-attr]
     with suppress(EOFError):
         if task["task"] == "clear":
             clear(task["mark"])

@@ -1,7 +1,7 @@
 """The plan file: which loads to test, for how long, and with what work."""
 
 from itertools import pairwise
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -99,6 +99,16 @@ class Plan(Settings):
         if any(lower >= higher for lower, higher in pairwise(loads)):
             raise ValueError("should rise from one stage to the next")
         return loads
+
+    @model_validator(mode="before")
+    @classmethod
+    def _look_through_slurm(cls, table: Any) -> Any:
+        """Without root, Slurm may be the only way to a node, and so to seeing someone else's job there."""
+        if isinstance(table, dict) and table.get("control") in ("duty-cycle", "node-count"):
+            work = table.get("workload")
+            if isinstance(work, dict) and work.get("launcher") == "slurm":
+                return table | {"control": {"method": table["control"], "via": "srun"}}
+        return table
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -32,6 +32,7 @@ def read_hpl(text: str) -> Observation | None:
             if judged not in checks or residual[1] == "FAILED":  # old versions print three checks
                 checks[judged] = ("pass" if residual[1] == "PASSED" else "fail", number)
     for result in range(1, max([len(results), *checks, 1]) + 1):
+        outcome: Verdict
         outcome, line_number = checks.get(
             result, ("incomplete", results[result - 1] if result <= len(results) else None)
         )
