@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rackbench.api.analyze import analyze
-from rackbench.api.outputs import require_suffix, writing
+from rackbench.api.documents import FORMATS, write_document
+from rackbench.api.outputs import require_suffix
 from rackbench.models.findings import Findings
-from rackbench.reports.html import render_html
+from rackbench.reports.content.parts import FULL, describe
 
 
 def report(path: Path, out: Path, site: Path | None = None, costs: Path | None = None) -> Findings:
-    require_suffix(out, [".html"])
+    require_suffix(out, FORMATS)
     findings = analyze(path, site, costs)
     write_report([findings], out)
     return findings
 
 
 def write_report(findings: Sequence[Findings], path: Path) -> None:
-    with writing(path) as partial:
-        partial.write_text(render_html(findings), encoding="utf-8")
+    write_document([describe(each, FULL) for each in findings], path)

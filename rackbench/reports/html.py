@@ -9,13 +9,11 @@ import vl_convert
 from markupsafe import Markup, escape
 
 from rackbench import __version__
-from rackbench.models.findings import Findings
 from rackbench.reports.charts.specs import chart_spec
-from rackbench.reports.content.parts import FULL, describe
-from rackbench.reports.sections import SIMULATED_NOTICE
+from rackbench.reports.sections import SIMULATED_NOTICE, Part
 
 
-def render_html(findings: Sequence[Findings]) -> str:
+def render_html(parts: Sequence[Part]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("rackbench.reports"),
         autoescape=True,
@@ -26,7 +24,7 @@ def render_html(findings: Sequence[Findings]) -> str:
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.filters.update(chart_spec=chart_spec, prose=_prose, kind=lambda thing: type(thing).__name__)
     return templates.get_template("report.html.jinja").render(
-        parts=[describe(each, FULL) for each in findings],
+        parts=parts,
         simulated_notice=SIMULATED_NOTICE,
         vega=_vega_libraries(),
         version=__version__,

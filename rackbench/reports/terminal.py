@@ -30,7 +30,11 @@ UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def print_findings(findings: Findings, console: Console) -> None:
-    page = _page(describe(findings, BRIEF), detail=console.width >= WIDTH_FOR_DETAIL)
+    print_part(describe(findings, BRIEF), console)
+
+
+def print_part(part: Part, console: Console) -> None:
+    page = _page(part, detail=console.width >= WIDTH_FOR_DETAIL)
     console.print(Group(*page), width=min(console.width, LONGEST_LINE))
 
 

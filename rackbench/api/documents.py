@@ -1,0 +1,29 @@
+"""Writes the parts of a report in the format that the file's name asks for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rackbench.api.outputs import writing
+from rackbench.reports.sections import Part
+
+FORMATS = (".html", ".pdf", ".xlsx")
+
+
+def write_document(parts: Sequence[Part], path: Path) -> None:
+    with writing(path) as partial:
+        partial.write_bytes(_render(parts, path.suffix.lower()))
+
+
+def _render(parts: Sequence[Part], suffix: str) -> bytes:
+    """Each format's libraries load only for it."""
+    if suffix == ".pdf":
+        from rackbench.reports.pdf import render_pdf
+
+        return render_pdf(parts)
+    if suffix == ".xlsx":
+        from rackbench.reports.workbook import render_workbook
+
+        return render_workbook(parts)
+    from rackbench.reports.html import render_html
+
+    return render_html(parts).encode()
