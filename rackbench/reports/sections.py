@@ -8,6 +8,7 @@ from typing import Literal
 from rackbench.models.behavior.results import Slowdown
 from rackbench.models.cost.results import Cost
 from rackbench.models.facility.results import Headroom
+from rackbench.models.findings import Findings
 from rackbench.models.performance.results import Knee, StageFigures
 from rackbench.models.timeline import Timeline
 
@@ -119,6 +120,7 @@ class Part:
     recommendation: str
     figures: Sequence[KeyFigure]
     sections: Sequence[Section]
+    findings: Findings | None = None  # for a format that needs numbers, not words
 
 
 SIMULATED_NOTICE = "These figures come from a simulated rack, not from real equipment."

@@ -23,7 +23,7 @@ def browser():
 def report(browser, tmp_path):
     def open_report(*findings):
         path = tmp_path / "report.html"
-        path.write_text(render_html(findings), encoding="utf-8")
+        path.write_text(render_html([describe(each, FULL) for each in findings]), encoding="utf-8")
         return opened(browser, path)
 
     return open_report

@@ -78,6 +78,7 @@ def describe(findings: Findings, outline: Outline) -> Part:
         recommendation=findings.recommendation.summary,
         figures=key_figures(findings),
         sections=[section for section in sections if section.blocks],
+        findings=findings,
     )
 
 
