@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from rackbench.api.outputs import writing
 from rackbench.reports.sections import Part
+from rackbench.reports.us_units import in_us_units
 
+Units = Literal["si", "us"]
 FORMATS = (".html", ".pdf", ".xlsx")
 
 
-def write_document(parts: Sequence[Part], path: Path) -> None:
+def write_document(parts: Sequence[Part], path: Path, units: Units = "si") -> None:
+    if units == "us":
+        parts = [in_us_units(part) for part in parts]
     with writing(path) as partial:
         partial.write_bytes(_render(parts, path.suffix.lower()))
 

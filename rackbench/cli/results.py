@@ -1,6 +1,7 @@
 """Commands that work from a recording, with no hardware near."""
 
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -30,16 +31,24 @@ def analyze(recording: Path, site: Path | None, costs: Path | None, as_json: boo
 
 @click.command()
 @_input
-@click.option("-o", "--out", type=Path, required=True, help="The .html file to write.")
+@click.option("-o", "--out", type=Path, required=True, help="The .html, .pdf or .xlsx file to write.")
+@click.option("--units", type=click.Choice(["si", "us"]), default="si", help="us: °F, gpm and psi.")
 @_site
 @_costs
 @json_option
-def report(recording: Path, out: Path, site: Path | None, costs: Path | None, as_json: bool) -> None:
-    """Write the findings as one HTML file that opens offline."""
+def report(
+    recording: Path,
+    out: Path,
+    units: Literal["si", "us"],
+    site: Path | None,
+    costs: Path | None,
+    as_json: bool,
+) -> None:
+    """Write the findings as an HTML page that opens offline, a PDF or a workbook."""
     with working(f"Analyzing {recording}"):
         from rackbench.api.report import report
 
-        findings = report(recording, out, site, costs)
+        findings = report(recording, out, site, costs, units)
     if as_json:
         show_findings(findings, as_json)
     stderr.print(f"Wrote {out}", soft_wrap=True)
