@@ -3,17 +3,18 @@
 import re
 from collections.abc import Sequence
 
-import altair as alt
 import jinja2
-import vl_convert
 from markupsafe import Markup, escape
 
 from rackbench import __version__
-from rackbench.reports.charts.specs import chart_spec
-from rackbench.reports.sections import SIMULATED_NOTICE, Part
+from rackbench.reports.sections import LIMITS, SIMULATED_NOTICE, Part
+from rackbench.reports.vega import start_bundling
 
 
 def render_html(parts: Sequence[Part]) -> str:
+    bundling = start_bundling()
+    from rackbench.reports.charts.specs import chart_spec  # slow to load, so beside the bundling
+
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("rackbench.reports"),
         autoescape=True,
@@ -26,15 +27,10 @@ def render_html(parts: Sequence[Part]) -> str:
     return templates.get_template("report.html.jinja").render(
         parts=parts,
         simulated_notice=SIMULATED_NOTICE,
-        vega=_vega_libraries(),
+        limits=LIMITS,
+        vega=bundling.result,
         version=__version__,
     )
-
-
-def _vega_libraries() -> str:
-    version = alt.SCHEMA_VERSION.rpartition(".")[0]
-    # The stub requires `snippet`, which is documented as optional.
-    return vl_convert.javascript_bundle(vl_version=version)  # type: ignore[call-arg]
 
 
 def _prose(text: str) -> Markup:

@@ -10,7 +10,7 @@ from rackbench.models.cost.results import Cost
 from rackbench.models.facility.results import Headroom
 from rackbench.models.findings import Findings
 from rackbench.models.performance.results import Knee, StageFigures
-from rackbench.models.timeline import Timeline
+from rackbench.models.timeline import HeatMap, Timeline
 
 Tone = Literal["plain", "warning", "absent"]
 
@@ -59,6 +59,12 @@ class TimelinePlot:
     throttling_onset: datetime | None
     work_unit: str
     slowdowns: Sequence[Slowdown] = ()
+    faults: Sequence[tuple[datetime, str]] = ()  # those that drills caused
+
+
+@dataclass(frozen=True)
+class HeatMapPlot:
+    heat_map: HeatMap
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ class TornadoPlot:
     cost: Cost
 
 
-Plot = TimelinePlot | CurvePlot | WalkPlot | TornadoPlot
+Plot = TimelinePlot | HeatMapPlot | CurvePlot | WalkPlot | TornadoPlot
 
 
 @dataclass(frozen=True)
@@ -123,4 +129,5 @@ class Part:
     findings: Findings | None = None  # for a format that needs numbers, not words
 
 
+LIMITS = "Limits of the evidence"  # the heading that `Part.caution` leads to
 SIMULATED_NOTICE = "These figures come from a simulated rack, not from real equipment."

@@ -7,7 +7,7 @@ from rackbench.models.cost.results import Cost, CostInput, CostLine, Sensitivity
 from rackbench.models.facility.results import Headroom, OtherDraw, Power, WalkStep
 from rackbench.models.findings import Findings, RackFindings, Recommendation, StageFindings
 from rackbench.models.performance.results import Curve, Knee, Throttling
-from rackbench.models.timeline import Timeline, Trace
+from rackbench.models.timeline import HeatMap, Timeline, Trace
 
 START = datetime(2027, 1, 1, 14, 0, tzinfo=UTC)
 RAMP = [(0.6, 81_200), (0.75, 104_300), (0.9, 117_900), (1.0, 118_400)]
@@ -80,6 +80,13 @@ def timeline(text):
             trace("Temperature", "Hottest GPU", f"°C{text}", 88),
             trace("Temperature", "Coolant return", f"°C{text}", 50),
         ],
+        heat_map=HeatMap(
+            rack=f"rack1{text}",
+            unit=f"°C{text}",
+            nodes=[f"node1{text}", "node2"],
+            gpus=["gpu0", "gpu1"],
+            values=[[71.2, 88.0], [None, 69.6]],
+        ),
     )
 
 

@@ -38,7 +38,7 @@ def test_both_racks_answers_fit_the_first_screen(report):
             "At most 17.5 kW",
             "131.42 USD",
         ]
-        assert page.locator(".chart svg").count() == 8
+        assert page.locator(".chart svg").count() == 10
         assert "SIMULATED" in page.locator("header").inner_text()
         assert all(text.startswith("Simulated") for text in page.locator("figcaption").all_inner_texts())
 
@@ -71,7 +71,7 @@ def test_users_text_stays_text(report):
         assert page.locator("h2").first.inner_text().startswith(f"hall{MARKUP}")
         assert f"pdu-b was silent for 100 s.{MARKUP}" in page.locator("li").all_inner_texts()
         drawn = page.locator(".chart svg").all_text_contents()
-        assert len(drawn) == 4
+        assert len(drawn) == 5
         assert all("</script><i>" in text for text in drawn)
 
 
@@ -88,6 +88,6 @@ def test_absent_findings_give_their_reasons(report):
 def test_charts_follow_the_vega_lite_schema():
     blocks = [block for section in describe(ramp(), FULL).sections for block in section.blocks]
     specs = [chart_spec(block.plot) for block in blocks if isinstance(block, Chart)]
-    assert len(specs) == 4
+    assert len(specs) == 5
     for spec in specs:
         (alt.VConcatChart if "vconcat" in spec else alt.LayerChart).validate(spec)

@@ -6,9 +6,10 @@ from altair.utils.schemapi import debug_mode
 
 from rackbench.reports.charts.bars import draw_tornado, draw_walk
 from rackbench.reports.charts.curve import draw_curve
+from rackbench.reports.charts.heat_map import draw_heat_map
 from rackbench.reports.charts.style import CONFIG, Datasets, Drawing
 from rackbench.reports.charts.timeline import draw_timeline
-from rackbench.reports.sections import CurvePlot, Plot, TimelinePlot, TornadoPlot, WalkPlot
+from rackbench.reports.sections import CurvePlot, HeatMapPlot, Plot, TimelinePlot, TornadoPlot, WalkPlot
 
 
 def chart_spec(plot: Plot) -> dict[str, Any]:
@@ -23,6 +24,8 @@ def _draw(plot: Plot, datasets: Datasets) -> Drawing:
     match plot:
         case TimelinePlot():
             return draw_timeline(plot, datasets)
+        case HeatMapPlot():
+            return draw_heat_map(plot.heat_map, datasets)
         case CurvePlot():
             return draw_curve(plot, datasets)
         case WalkPlot():

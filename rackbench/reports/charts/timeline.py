@@ -4,16 +4,19 @@ from functools import partial
 
 import altair as alt
 
+from rackbench.models.performance.kinds import EVENTS
+from rackbench.models.performance.results import StageFigures
 from rackbench.models.timeline import Trace
 from rackbench.reports import wording
-from rackbench.reports.charts.style import GRAY, PINK, RED, SERIES, WIDTH_PX, Datasets, Rows
+from rackbench.reports.charts.style import GRAY, INK, PINK, RED, SERIES, WIDTH_PX, Datasets, Rows
 from rackbench.reports.sections import TimelinePlot
 
 PANEL_HEIGHT_PX = 120
 LABEL_STRIP_PX = 22  # kept free above the lines for the names of stages
 LEGEND = alt.Legend(symbolOpacity=1, symbolType="stroke", symbolStrokeWidth=2, symbolSize=400)
 DASHES = [[1, 0], [1, 0], [6, 4], [1, 4]]  # in gray print, only the first two colors differ enough
-LABEL_FITS = "scale('x', datum.end) - scale('x', datum.time) > 9 * length(datum.label) ? 1 : 0"
+LABEL_LEFT = "max(0, scale('x', datum.time))"  # a zoom into a stage keeps its name in view
+LABEL_FITS = f"scale('x', datum.end) - {LABEL_LEFT} > 9 * length(datum.label) ? 1 : 0"
 TICKS = {
     "milliseconds": "%H:%M:%S.%L",
     "seconds": "%H:%M:%S",
@@ -35,6 +38,7 @@ def draw_timeline(plot: TimelinePlot, datasets: Datasets) -> alt.VConcatChart:
     onset_rows = [{"time": plot.throttling_onset.timestamp() * 1000}] if plot.throttling_onset else []
     stages, onset = datasets.chart(stage_rows), datasets.chart(onset_rows)
     slowdowns = datasets.chart(_slowdown_rows(plot))
+    faults = datasets.chart([{"time": time.timestamp() * 1000, "label": name} for time, name in plot.faults])
     scale = alt.Scale(type="utc", nice=False)
     # A bare wheel must go on scrolling the page.
     zoom = alt.selection_interval(
@@ -54,6 +58,8 @@ def draw_timeline(plot: TimelinePlot, datasets: Datasets) -> alt.VConcatChart:
             layers = _stage_marks(stages, x, labeled=index == 0) + layers
         if onset_rows:
             layers += _onset_marks(onset, x, labeled=index == 0)
+        if plot.faults:
+            layers += _fault_marks(faults, x, labeled=index == 0)
         drawn.append(alt.layer(*layers, title=title, width=WIDTH_PX, height=PANEL_HEIGHT_PX))
     scales = {"x": "shared", "color": "independent", "strokeDash": "independent"}
     return alt.VConcatChart(vconcat=drawn, spacing=14, resolve={"scale": scales})
@@ -64,7 +70,7 @@ def _stage_rows(plot: TimelinePlot, first_ms: int, last_ms: int) -> Rows:
         {
             "time": max(first_ms, stage.start.timestamp() * 1000),
             "end": min(last_ms, stage.end.timestamp() * 1000),
-            "label": wording.stage_name(stage.load, stage.kind),
+            "label": _stage_label(stage),
             "shade": 0.04 if index % 2 else 0.1,
         }
         for index, stage in enumerate(plot.stages)
@@ -72,14 +78,26 @@ def _stage_rows(plot: TimelinePlot, first_ms: int, last_ms: int) -> Rows:
     ]
 
 
+def _stage_label(stage: StageFigures) -> str:
+    name = wording.stage_name(stage.load, stage.kind)
+    return f"{name} {stage.kind}" if stage.load and stage.kind in EVENTS else name
+
+
 def _stage_marks(stages: alt.Chart, x: alt.X, labeled: bool) -> list[alt.Chart]:
     shades = stages.mark_rect(color=GRAY, clip=True).encode(
         x=x, x2="end:T", opacity=alt.Opacity("shade:Q", scale=None)
     )
     labels = stages.mark_text(
-        align="left", baseline="top", dx=4, y=4, fontWeight=600, clip=True, opacity=alt.ExprRef(LABEL_FITS)
+        align="left",
+        baseline="top",
+        dx=4,
+        x=alt.ExprRef(LABEL_LEFT),
+        y=4,
+        fontWeight=600,
+        clip=True,
+        opacity=alt.ExprRef(LABEL_FITS),
     )
-    return [shades, labels.encode(x=x, text="label:N")] if labeled else [shades]
+    return [shades, labels.encode(text="label:N")] if labeled else [shades]
 
 
 def _slowdown_rows(plot: TimelinePlot) -> Rows:
@@ -106,6 +124,14 @@ def _onset_marks(onset: alt.Chart, x: alt.X, labeled: bool) -> list[alt.Chart]:
         text="Throttling begins", color=RED, align="right", dx=-5, y=PANEL_HEIGHT_PX - 9, clip=True
     )
     return [rule, label.encode(x=x)] if labeled else [rule]
+
+
+def _fault_marks(faults: alt.Chart, x: alt.X, labeled: bool) -> list[alt.Chart]:
+    rule = faults.mark_rule(
+        color=INK, strokeDash=[3, 3], y=LABEL_STRIP_PX * labeled, y2=PANEL_HEIGHT_PX, clip=True
+    )
+    label = faults.mark_text(angle=270, align="left", dy=-8, y=PANEL_HEIGHT_PX - 4, clip=True)
+    return [rule.encode(x=x), label.encode(x=x, text="label:N")] if labeled else [rule.encode(x=x)]
 
 
 def _traces(

@@ -1,23 +1,21 @@
 """The sections that show how each answer came about."""
 
 from rackbench.core.units import format_duration, format_power
-from rackbench.models.cost.results import Cost
 from rackbench.models.facility.results import Level, OtherDraw, Power
 from rackbench.models.findings import Findings
 from rackbench.models.performance.results import Knee
+from rackbench.models.timeline import NEAR_HIGHEST_DRAW
 from rackbench.reports import wording
 from rackbench.reports.content.stages import curve_name
 from rackbench.reports.sections import (
     Block,
     Bullets,
     Chart,
-    Column,
     CurvePlot,
+    HeatMapPlot,
     Paragraph,
     Section,
-    Table,
     TimelinePlot,
-    TornadoPlot,
 )
 
 LEVELS: dict[Level, str] = {"feeds": "the feeds", "nodes": "the nodes", "gpus": "the GPUs only"}
@@ -28,11 +26,27 @@ def timeline_section(findings: Findings) -> Section:
     if findings.timeline and findings.timeline.traces:
         onset = findings.throttling.time if findings.throttling else None
         caption = "Lines are means, bands reach from the lowest to the highest reading, and a break is a gap."
+        faults = [(drill.time, f"{wording.capitalized(drill.kind)} fault") for drill in findings.drills or ()]
         plot = TimelinePlot(
-            findings.timeline, findings.stages, onset, findings.work_unit, findings.slowdowns or ()
+            findings.timeline, findings.stages, onset, findings.work_unit, findings.slowdowns or (), faults
         )
+        caption += " Pink bands S1, S2 and so on are slowdowns." if plot.slowdowns else ""
         blocks.append(Chart(plot, caption))
     return Section("Timeline", blocks)
+
+
+def heat_map_section(findings: Findings) -> Section:
+    heat_map = findings.timeline.heat_map if findings.timeline else None
+    if heat_map is None:
+        return Section("Heat map", [])
+    which = ", the rack with the hottest GPU," if len(findings.racks) > 1 else ""
+    caption = (
+        f"The highest temperature of each GPU in {heat_map.rack}{which} while the draw was within "
+        f"{wording.percent(NEAR_HIGHEST_DRAW)} of its highest. Darker is hotter."
+    )
+    if heat_map.cooler_nodes_left_out:
+        caption += f" Left out: {wording.counted(heat_map.cooler_nodes_left_out, 'cooler node')}."
+    return Section("Heat map", [Chart(HeatMapPlot(heat_map), caption)])
 
 
 def curves_section(findings: Findings) -> Section:
@@ -92,47 +106,4 @@ def _power_in_words(power: Power) -> str:
         f"{format_power(power.mean_w)}{interval}, the peak {format_power(power.peak_w)} and the energy "
         f"{wording.number(power.energy_j / 3.6e6)} kWh.{idle} Measured at {LEVELS[power.measured_at]}, "
         f"with complete readings for {wording.percent(power.coverage)} of that time."
-    )
-
-
-def cost_section(findings: Findings) -> Section:
-    cost = findings.cost
-    if cost is None:
-        return Section("Cost", [])
-    total = (
-        f"{wording.money(cost.per_year)} {cost.currency} a year ÷ "
-        f"{wording.number(cost.useful_hours_per_year)} useful hours a year = "
-        f"{wording.money(cost.per_training_hour)} {cost.currency} per training hour. "
-        "A useful hour is one in which the system is busy and its work is kept."
-    )
-    caption = "Each bar moves one input across its range and holds the others still."
-    if not all(entry.range_declared for entry in cost.sensitivity):
-        caption += " A star marks an input with no declared range, which is moved by a default spread."
-    tornado = [Chart(TornadoPlot(cost), caption)] if cost.sensitivity else []
-    tables = [_lines_table(cost), _inputs_table(cost)]
-    return Section("Cost", [Paragraph(total), Bullets(cost.notes), *tornado, *tables])
-
-
-def _lines_table(cost: Cost) -> Table:
-    names = [wording.capitalized(line.name) for line in cost.lines]
-    amounts = [*(line.per_year for line in cost.lines), cost.per_year]
-    return Table(
-        [
-            Column("Item", [*names, "Total"], numeric=False),
-            Column("Arithmetic", [*(line.arithmetic for line in cost.lines), ""], numeric=False),
-            Column(f"{cost.currency} a year", [f"{amount:,.0f}" for amount in amounts]),
-        ],
-        title="Where the money goes",
-        marked_row=len(names),
-    )
-
-
-def _inputs_table(cost: Cost) -> Table:
-    return Table(
-        [
-            Column("Input", [wording.capitalized(entry.name) for entry in cost.inputs], numeric=False),
-            Column("Value", [wording.quantity(e.value, e.unit) for e in cost.inputs], numeric=False),
-            Column("Basis", ["measured" if e.measured else "assumed" for e in cost.inputs], numeric=False),
-        ],
-        title="What went in",
     )

@@ -8,8 +8,10 @@ from rackbench.reports import wording
 from rackbench.reports.content import evidence
 from rackbench.reports.content.answers import key_figures
 from rackbench.reports.content.behavior import slowdowns_section, sustained_section
+from rackbench.reports.content.cost import cost_section
 from rackbench.reports.content.headroom import headroom_section
 from rackbench.reports.content.heat import heat_section
+from rackbench.reports.content.method import limits_section, method_section
 from rackbench.reports.content.stages import stages_section
 from rackbench.reports.content.throttling import outliers_section, throttling_section
 from rackbench.reports.content.transients import drills_section, spikes_section
@@ -26,10 +28,11 @@ COOLING = {
 
 
 def _reasons_section(findings: Findings) -> Section:
-    advice = findings.recommendation
-    if not advice.why:
-        return Section("To go higher", [Bullets(advice.to_go_higher)])
-    return Section("Reasons", [Bullets(advice.why), Bullets(advice.to_go_higher, "To go higher")])
+    return Section("Reasons", [Bullets(findings.recommendation.why)])
+
+
+def _higher_section(findings: Findings) -> Section:
+    return Section("To go higher", [Bullets(findings.recommendation.to_go_higher)])
 
 
 def _problems_section(findings: Findings) -> Section:
@@ -38,6 +41,7 @@ def _problems_section(findings: Findings) -> Section:
 
 BRIEF: Outline = (
     _reasons_section,
+    _higher_section,
     stages_section,
     outliers_section,
     slowdowns_section,
@@ -48,20 +52,25 @@ BRIEF: Outline = (
 )
 FULL: Outline = (
     _reasons_section,
-    _problems_section,
+    method_section,
+    # Results
     evidence.timeline_section,
     evidence.curves_section,
     stages_section,
-    throttling_section,
-    outliers_section,
-    slowdowns_section,
     sustained_section,
     spikes_section,
     drills_section,
+    evidence.heat_map_section,
     heat_section,
     evidence.power_section,
     headroom_section,
-    evidence.cost_section,
+    cost_section,
+    # Anomalies
+    throttling_section,
+    outliers_section,
+    slowdowns_section,
+    limits_section,
+    _higher_section,
 )
 
 
