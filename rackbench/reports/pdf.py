@@ -1,0 +1,104 @@
+"""A report as a PDF. The template gets all text as data, so none of it is read as typst markup."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from importlib import resources
+from typing import Any
+
+import typst
+import vl_convert
+
+from rackbench import __version__
+from rackbench.reports.charts.specs import chart_spec
+from rackbench.reports.sections import (
+    SIMULATED_NOTICE,
+    Block,
+    Bullets,
+    Chart,
+    Paragraph,
+    Part,
+    Plot,
+    Table,
+    TimelinePlot,
+)
+
+FONTS = ["Liberation Sans", "Arial", "Helvetica", "Libertinus Serif"]  # the last comes with typst
+WIDTH_SHARE = 0.68  # of a chart's width on screen, so that its text stays legible on paper
+PANELS_PER_PAGE = 6
+NOT_IN_XML = re.compile(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+
+Data = dict[str, Any]
+
+
+def render_pdf(parts: Sequence[Part]) -> bytes:
+    report = {
+        "parts": [_part(part) for part in parts],
+        "simulated_notice": SIMULATED_NOTICE,
+        "version": __version__,
+        "fonts": FONTS,
+    }
+    template = resources.files("rackbench.reports").joinpath("templates/report.typ").read_bytes()
+    return typst.compile(template, sys_inputs={"report": json.dumps(report)})
+
+
+def _part(part: Part) -> Data:
+    return {
+        "title": part.title,
+        "simulated": part.simulated,
+        "conditions": part.conditions,
+        "caution": part.caution,
+        "recommendation": part.recommendation,
+        "figures": [asdict(figure) for figure in part.figures],
+        "sections": [
+            {"heading": each.heading, "tone": each.tone, "blocks": [_block(block) for block in each.blocks]}
+            for each in part.sections
+        ],
+    }
+
+
+def _block(block: Block) -> Data:
+    match block:
+        case Paragraph():
+            return {"kind": "paragraph", "text": block.text}
+        case Bullets():
+            return {"kind": "bullets", "title": block.title, "items": block.items}
+        case Table():
+            return {"kind": "table", **asdict(replace(block, columns=block.filled_columns()))}
+        case Chart():
+            drawings = [_svg(plot) for plot in _by_page(block.plot)]
+            return {"kind": "chart", "caption": block.caption, "drawings": drawings}
+
+
+def _by_page(plot: Plot) -> Iterator[Plot]:
+    """A timeline too tall for a page becomes several of about equal height."""
+    if not isinstance(plot, TimelinePlot):
+        yield plot
+        return
+    panels = list(dict.fromkeys(trace.panel for trace in plot.timeline.traces))
+    count = math.ceil(len(panels) / math.ceil(len(panels) / PANELS_PER_PAGE))
+    for first in range(0, len(panels), count):
+        traces = [trace for trace in plot.timeline.traces if trace.panel in panels[first : first + count]]
+        yield replace(plot, timeline=plot.timeline.model_copy(update={"traces": traces}))
+
+
+def _svg(plot: Plot) -> str:
+    spec = chart_spec(plot)
+    for view in spec.get("vconcat", [spec]):
+        view["width"] = round(view["width"] * WIDTH_SHARE)
+    spec["config"] = {**spec["config"], "font": ", ".join(FONTS)}
+    return vl_convert.vegalite_to_svg(_printable(spec), allowed_base_urls=[])
+
+
+def _printable(node: Any) -> Any:
+    """A character that XML forbids makes vl-convert abort the process."""
+    match node:
+        case str():
+            return NOT_IN_XML.sub(" ", node)
+        case dict():
+            return {key: _printable(value) for key, value in node.items()}
+        case list():
+            return list(map(_printable, node))
+    return node
