@@ -18,6 +18,13 @@ class Feed(Circuit):
     banks: Banks = Banks()
 
 
+class Space(Settings):
+    """In rack units."""
+
+    usable_u: float = Field(ge=1, le=100)  # left for nodes, after switches, shelves and the CDU
+    node_u: float = Field(ge=0.1, le=100)
+
+
 class Rack(Settings):
     name: Name
     cooling: Literal["dlc", "rdhx", "air", "immersion"] | None = None
@@ -32,6 +39,8 @@ class Rack(Settings):
     busbar: Busbar | None = None
     limit_w: Watts | None = None  # what the rack may draw by contract or policy
     edpp_w: Watts | None = None  # its maker's electrical design peak, too short for polling to see
+    air_capacity_w: Watts | None = None  # the heat that the aisle can take from this one rack
+    space: Space | None = None
 
     @field_validator("nodes", mode="plain")
     @classmethod

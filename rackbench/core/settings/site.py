@@ -3,18 +3,25 @@
 from collections import Counter
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from rackbench.core.settings.base import Settings
-from rackbench.core.settings.circuits import Panel
+from rackbench.core.settings.circuits import Panel, Watts
 from rackbench.core.settings.cooling import Room
 from rackbench.core.settings.racks import Rack
 from rackbench.core.settings.sources import Source, expand_sources
 
 
+class Hall(Settings):
+    rack_positions: int | None = Field(default=None, gt=0, le=1_000_000)
+    power_w: Watts | None = None  # what all racks may draw, after derating and redundancy
+    diversity: float = Field(default=1, ge=0.1, le=1)  # their joint peak over the sum of their own peaks
+
+
 class Site(Settings):
     name: str = "site"
     room: Room | None = None
+    hall: Hall = Hall()
     racks: list[Rack] = []
     panels: list[Panel] = []
     sources: Annotated[list[Source], BeforeValidator(expand_sources)] = []

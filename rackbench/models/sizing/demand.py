@@ -1,0 +1,85 @@
+"""What one node asks of the site at the busy peak."""
+
+from dataclasses import dataclass
+
+from rackbench.models.facility.results import Headroom, Level
+from rackbench.models.findings import RackFindings
+from rackbench.models.result import NotEnoughEvidence
+from rackbench.models.study import Study
+from rackbench.models.topology import RackParts
+
+
+@dataclass(frozen=True)
+class Demand:
+    nodes: int
+    peak_w: float
+    mean_w: float
+    liquid_share: float  # each share is the high end of its interval, so the two add up to more than 1
+    air_share: float
+    split_assumed: bool
+    doubts: list[str]  # why the true peak may be higher
+
+    @property
+    def node_w(self) -> float:
+        return self.peak_w / self.nodes
+
+
+def find_demand(study: Study, rack: RackParts, found: RackFindings, own: Headroom | None) -> Demand:
+    """`own` is the rack's headroom without panels. It also sees the times in which only nodes were read."""
+    power = found.power or study.power_of([rack])
+    if not rack.node_count:
+        raise NotEnoughEvidence(f"The number of nodes in {rack.name} is unknown. Set its `nodes`.")
+    _require_every_node_busy(study)
+    other_w = unmetered_w(rack, power.measured_at)
+    peak_w = max(power.peak_w + other_w, own.peak_w if own else 0)
+    if peak_w <= 0:
+        raise NotEnoughEvidence(f"{rack.name} read 0 W under load. Check its meters.")
+    split = _heat_split(found)
+    liquid_share, air_share = split or (1.0, 1.0)
+    doubts = _doubts(study, power.measured_at)
+    return Demand(rack.node_count, peak_w, power.mean_w + other_w, liquid_share, air_share, not split, doubts)
+
+
+def unmetered_w(rack: RackParts, measured_at: Level) -> float:
+    if measured_at != "gpus":
+        return 0
+    if not (rack.settings and rack.settings.non_gpu_power_w):
+        raise NotEnoughEvidence(
+            f"Only the GPUs of {rack.name} were measured. Record its PDUs or BMCs, or set `non_gpu_power_w`."
+        )
+    return rack.settings.non_gpu_power_w
+
+
+def _require_every_node_busy(study: Study) -> None:
+    """Idle nodes in the total would make a busy one look light."""
+    loaded = [stage for stage in study.stages if stage.kind != "idle"]
+    if loaded and all(stage.kind != "window" and stage.nodes for stage in loaded):
+        busy = max(stage.nodes or 0 for stage in loaded)
+        if busy < (total := sum(rack.node_count or 0 for rack in study.racks)):
+            raise NotEnoughEvidence(f"The job ran on only {busy} of the {total} nodes. Load them all.")
+    if study.stages and not loaded:
+        raise NotEnoughEvidence("Only idle time was recorded. Record the rack while it is busy.")
+
+
+def _heat_split(found: RackFindings) -> tuple[float, float] | None:
+    """The shares of the draw that go to liquid and to air, from the most loaded stage that shows them."""
+    if found.cooling == "air":
+        return 0.0, 1.0
+    stages = [each for each in found.heat.stages if each.kind != "idle"] if found.heat else []
+    for stage in sorted(stages, key=lambda each: -(each.load or 0)):
+        if stage.balance and stage.balance.room_w:
+            share = stage.balance.liquid_share
+            low, high = share.interval or (share.value, share.value)
+            return high if found.cooling == "rdhx" else min(high, 1), min(max(1 - low, 0), 1)
+    return None
+
+
+def _doubts(study: Study, measured_at: Level) -> list[str]:
+    doubts = []
+    if measured_at != "feeds":
+        doubts.append("The draw was not measured at the feeds, so switches and pumps may be missing from it.")
+    if 0 < (top := max((stage.load or 0 for stage in study.stages), default=0)) < 1:
+        doubts.append(f"The highest load was {top:.0%}, so the count holds only up to that load.")
+    if study.telemetry.coarsened:
+        doubts.append("The recording was averaged, which hides shorter peaks.")
+    return doubts

@@ -1,0 +1,83 @@
+"""The recorded load on the supply as it is, or as it might be."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from rackbench.core.settings.racks import Rack
+from rackbench.core.settings.site import Site
+from rackbench.models.facility.results import Headroom
+from rackbench.models.facility.supply import Supply
+from rackbench.models.result import NotEnoughEvidence
+from rackbench.models.sizing.demand import Demand
+from rackbench.models.sizing.limits import Bound, Check, Unchecked
+from rackbench.models.study import Study
+from rackbench.models.topology import RackParts
+
+_BREAKERS_A = {
+    "NEC": (20, 30, 50, 60, 80, 100, 125, 150, 200, 250, 400),
+    "IEC": (16, 32, 63, 125, 160, 250, 400),
+}
+
+
+class Electrical:
+    """Judges the real currents, so that imbalance and power factor count as they do in the headroom."""
+
+    def __init__(self, study: Study, site: Site, change: Callable[[Rack], Rack] = lambda rack: rack) -> None:
+        self._study, self._panels = study, site.panels
+        racks = [replace(rack, settings=rack.settings and change(rack.settings)) for rack in study.racks]
+        ratings = study.recording.fact_values("rated_current_a")
+        starts_s = [stage.start_s for stage in study.stages if stage.start_s is not None]
+        self._own: dict[str, Headroom] = {}
+        self._unjudged: dict[str, str] = {}
+        bare = Supply(None, racks, study.telemetry, ratings, starts_s)
+        for rack in racks:
+            try:
+                self._own[rack.name] = bare.of_rack(rack, study.loaded)
+            except NotEnoughEvidence as reason:
+                self._unjudged[rack.name] = str(reason)
+        whole = Supply(site, racks, study.telemetry, ratings, starts_s)
+        self._whole = study.attempt(None, lambda: whole.tightest(study.loaded)) if site.panels else None
+
+    def own(self, rack: RackParts) -> Headroom | None:
+        return self._own.get(rack.name)
+
+    def doubts(self, rack: RackParts) -> list[str]:
+        if not (own := self.own(rack)):
+            return ["The rack's own supply was not checked."]
+        if own.upper_bound or (self._whole and self._whole.upper_bound):
+            return ["The meters may hide load from the supply's limits; `rackbench report` says where."]
+        return []
+
+    def limits(self, rack: RackParts, demand: Demand) -> Iterator[Check]:
+        if own := self.own(rack):
+            yield Bound("electrical", own.limited_by, own.capacity_w, demand.node_w)
+        else:
+            yield Unchecked("electrical", self._unjudged[rack.name])
+        yield from self._panel_limits(rack, demand, own.steady_w if own else demand.mean_w)
+
+    def _panel_limits(self, rack: RackParts, demand: Demand, steady_w: float) -> Iterator[Check]:
+        """A panel's racks share its headroom evenly. One that lists no racks may feed any of them."""
+        for panel in (each for each in self._panels if rack.name in each.racks or not each.racks):
+            places = self._whole.places if self._whole else []
+            place = next((each for each in places if f"{each.entity}/".startswith(f"{panel.entity}/")), None)
+            if place is None or place.headroom_w is None:
+                yield Unchecked("electrical", f"The load on panel {panel.name} is unknown. Record its meter.")
+                continue
+            sharing = len(panel.racks or self._study.racks) if place.headroom_w > 0 else 1
+            capacity_w = max(steady_w + place.headroom_w / sharing, 0)
+            yield Bound("electrical", f"its share of the {place.limited_by}", capacity_w, demand.node_w)
+
+
+def next_breaker_a(rack: Rack) -> float | None:
+    if not rack.feeds:
+        return None
+    largest = max(rack.feeds, key=lambda feed: feed.breaker_a)
+    return next((size for size in _BREAKERS_A[largest.standard[:3]] if size > largest.breaker_a), None)
+
+
+def with_breakers(rack: Rack, breaker_a: float | None) -> Rack:
+    """A new feed comes with a cable and a PDU to match."""
+    if not breaker_a:
+        return rack
+    new = {"breaker_a": breaker_a, "cable": None, "pdu_nameplate_a": None}
+    return rack.model_copy(update={"feeds": [feed.model_copy(update=new) for feed in rack.feeds]})

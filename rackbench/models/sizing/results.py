@@ -1,0 +1,80 @@
+"""Findings about density. Each figure that is None has its reason under the `missing` beside it."""
+
+from typing import Literal
+
+from rackbench.models.result import Result
+
+LimitKind = Literal["electrical", "liquid", "room air", "space"]
+Unit = Literal["W", "U", "positions"]
+
+
+class Limit(Result):
+    kind: LimitKind
+    basis: str
+    unit: Unit  # of capacity, each and stranded
+    capacity: float
+    each: float  # what one node, or one rack, takes of it
+    fits: int  # by this limit alone
+    stranded: float  # left unused once the tightest limit is reached
+
+
+class Fit(Result):
+    """Nodes in a rack, or racks in a hall."""
+
+    count: int
+    power_w: float  # of them all, at the busy peak
+    binding: list[LimitKind]
+    limits: list[Limit]  # tightest first
+    unchecked: dict[LimitKind, str]
+    upper_bound_because: list[str]  # empty unless the true count can only be lower
+
+
+class Layout(Result):
+    rack: Fit | None
+    hall: Fit | None  # filled with such racks; with the rack as built, if that could not be sized
+    missing: dict[str, str]
+
+
+class WhatIf(Layout):
+    change: str
+    note: str
+
+
+class RackSizing(Layout):
+    name: str
+    nodes_now: int | None
+    peak_w: float | None
+    node_peak_w: float | None  # with its share of all else in the rack
+    what_ifs: list[WhatIf]
+    notes: list[str]
+
+
+class CapOption(Result):
+    load: float
+    cap_w: float | None
+    node_peak_w: float
+    node_throughput: float
+    nodes: int
+    throughput: float  # of all those nodes
+
+
+class Budget(Result):
+    budget_w: float
+    basis: str
+    best: CapOption
+    options: list[CapOption]
+    notes: list[str]
+
+
+class Sizing(Result):
+    name: str
+    simulated: bool
+    work_unit: str
+    racks: list[RackSizing]
+    budget: Budget | None
+    missing: dict[str, str]
+    problems: list[str]
+
+    @property
+    def has_answer(self) -> bool:
+        return bool(self.budget or any(each.rack or each.hall for each in self.racks))
