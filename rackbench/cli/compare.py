@@ -1,0 +1,42 @@
+"""The command that sets runs against each other."""
+
+from pathlib import Path
+
+import click
+
+from rackbench.cli.output import json_option, show_json, stderr, stdout, working
+
+_ONE_OR_EACH = "Once for all inputs, or once for each in order.  [default: each run's own copy]"
+
+
+@click.command()
+@click.argument("inputs", metavar="A B...", nargs=-1, required=True, type=Path)
+@click.option("--site", "sites", type=Path, multiple=True, help=f"A site file. {_ONE_OR_EACH}")
+@click.option("--costs", type=Path, multiple=True, help=f"A costs file. {_ONE_OR_EACH}")
+@click.option("--window", default="4h", show_default=True, help="The time over which work is counted.")
+@click.option("-o", "--out", type=Path, help="Also write a .html, .pdf or .xlsx file.")
+@json_option
+def compare(
+    inputs: tuple[Path, ...],
+    sites: tuple[Path, ...],
+    costs: tuple[Path, ...],
+    window: str,
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    """Say which run to choose: DLC against RDHx, or today against earlier.
+
+    Each input is a run, a sample table or an MLPerf results folder.
+    """
+    with working("Comparing"):
+        from rackbench.api.compare import compare
+        from rackbench.reports.content.comparison import describe_comparison
+        from rackbench.reports.terminal import print_part
+
+        comparison = compare(inputs, sites, costs, window, out)
+    if as_json:
+        show_json(comparison.model_dump(mode="json"))
+    else:
+        print_part(describe_comparison(comparison), stdout)
+    if out:
+        stderr.print(f"Wrote {out}", soft_wrap=True)
