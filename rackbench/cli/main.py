@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from rackbench import __version__
-from rackbench.cli import check, measure, ramp, results, start
+from rackbench.cli import check, compare, measure, ramp, results, size, start
 from rackbench.cli.output import plain
 from rackbench.core.errors import RackbenchError
 
@@ -31,7 +31,7 @@ class _Commands(click.Group):
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 done; 1 a check failed or a limit stopped the run; 2 bad input; "
-    "4 could not finish, or a machine is still changed.",
+    "3 not enough evidence; 4 could not finish, or a machine is still changed.",
     commands=[
         start.demo,
         start.init,
@@ -42,6 +42,8 @@ class _Commands(click.Group):
         ramp.restore,
         results.analyze,
         results.report,
+        compare.compare,
+        size.size,
         results.export,
     ],
 )
