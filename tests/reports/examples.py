@@ -82,7 +82,7 @@ def timeline(text):
         ],
         heat_map=HeatMap(
             rack=f"rack1{text}",
-            unit=f"°C{text}",
+            unit="°C",
             nodes=[f"node1{text}", "node2"],
             gpus=["gpu0", "gpu1"],
             values=[[71.2, 88.0], [None, 69.6]],

@@ -1,15 +1,18 @@
 import re
+from datetime import timedelta
 
 import altair as alt
 import pytest
 
+from rackbench.models.transients.results import Recovery
 from rackbench.reports.charts.specs import chart_spec
 from rackbench.reports.content.parts import FULL, describe
 from rackbench.reports.html import render_html
 from rackbench.reports.sections import Chart
 from tests.reports.browser import SCREEN, bottom_of_answers, chromium, opened
-from tests.reports.examples import nothing_found, ramp
+from tests.reports.examples import START, nothing_found, ramp
 
+A4_TEXT_WIDTH_PX = 688
 MARKUP = "</script><i>'\"\\ ${1}{{2}}[a.b]<!--&amp;"
 
 
@@ -63,6 +66,41 @@ def test_timeline_is_in_utc_shows_gaps_and_zooms_all_panels_together(report):
         page.mouse.wheel(0, -600)
         timeline.get_by_text("14:00", exact=True).first.wait_for(state="hidden")
         assert ticks()[0] == ticks()[1] != before[0]
+
+
+def test_sections_come_in_the_readers_order_and_the_caution_leads_to_the_limits(report):
+    with report(ramp()) as page:
+        headings = page.locator("h3").all_inner_texts()
+        assert headings[:3] == ["Reasons for the recommendation", "Method and conditions", "Timeline"]
+        assert headings[-3:] == ["Throttling", "Limits of the evidence", "To go higher"]
+        target = page.locator(".caution").get_attribute("href")
+        limits = page.locator("section", has=page.locator(target)).inner_text()
+        assert "pdu-b was silent" in limits
+        assert "not settled at 100% load" in limits
+
+
+def test_the_heat_map_writes_its_numbers(report):
+    with report(ramp()) as page:
+        heat_map = page.locator("figure", has_text="Darker is hotter")
+        assert heat_map.locator(".role-mark text").all_text_contents() == ["71", "88", "no data", "70"]
+
+
+def test_a_fault_is_marked_on_the_timeline(report):
+    drill = Recovery(
+        **dict.fromkeys(Recovery.model_fields)
+        | {"stage": 1, "kind": "pump", "target": "rack1/cdu", "work_lost_is_lower_bound": False}
+        | {"time": START + timedelta(minutes=15)}
+    )
+    with report(ramp(drills=[drill])) as page:
+        assert page.locator("#timeline-1").get_by_text("Pump fault", exact=True).is_visible()
+
+
+def test_in_print_nothing_is_wider_than_the_paper(report):
+    with report(ramp()) as page:
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": A4_TEXT_WIDTH_PX, "height": 1000})
+        assert page.evaluate("document.documentElement.scrollWidth") <= A4_TEXT_WIDTH_PX
+        assert not page.locator("nav").is_visible()
 
 
 def test_users_text_stays_text(report):

@@ -2,20 +2,22 @@
 
 import altair as alt
 
+from rackbench.core.conversion import conversion
 from rackbench.models.timeline import HeatMap
 from rackbench.reports.charts.style import INK, PALE, WIDTH_PX, Datasets, Rows
 
 CELL_WIDTH_PX, CELL_HEIGHT_PX = 90, 24
-LEAST_SPAN = 10  # degrees from the palest color to the darkest, so that noise does not look like a hotspot
-DARK_FROM = 0.6  # of that span: where white numbers read better than black
+SPAN_C = (50, 90)  # from palest to darkest, fixed so that racks compare and an evenly hot one looks hot
+DARK_FROM = 0.66  # of that span: where white numbers read better than black
 # One hue from light to dark keeps its order in gray print and with any color blindness.
 COLORS = ["#fff5eb", "#fdd0a2", "#fd8d3c", "#b63c02", "#5e1c02"]
 
 
 def draw_heat_map(heat_map: HeatMap, datasets: Datasets) -> alt.LayerChart:
-    known = [value for row in heat_map.values for value in row if value is not None]
-    low = min(known)
-    high = max(*known, low + LEAST_SPAN)
+    scale, offset = conversion(heat_map.unit, "temp_c")
+    ends = [(end_c - offset) / scale for end_c in SPAN_C]
+    spanned = [*ends, *(value for row in heat_map.values for value in row if value is not None)]
+    low, high = min(spanned), max(spanned)
     rows: Rows = [
         {
             "node": node,

@@ -25,7 +25,12 @@ def timeline_section(findings: Findings) -> Section:
     blocks: list[Block] = []
     if findings.timeline and findings.timeline.traces:
         onset = findings.throttling.time if findings.throttling else None
-        caption = "Lines are means, bands reach from the lowest to the highest reading, and a break is a gap."
+        caption = (
+            "Lines are means and break where nothing was read. "
+            "Bands reach from the lowest to the highest reading."
+        )
+        if findings.sustained and findings.sustained.checkpoints:
+            caption += " Regular dips are checkpoints or evaluations."
         faults = [(drill.time, f"{wording.capitalized(drill.kind)} fault") for drill in findings.drills or ()]
         plot = TimelinePlot(
             findings.timeline, findings.stages, onset, findings.work_unit, findings.slowdowns or (), faults

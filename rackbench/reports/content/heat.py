@@ -9,6 +9,15 @@ from rackbench.reports import wording
 from rackbench.reports.sections import Block, Bullets, Column, Paragraph, Section, Table
 
 _NOTE = "± gives the interval from sensor error and scatter."
+_TEMPERATURES_NOTE = "Hotspot is how far the hottest GPU stood above the median one."
+_FLOWS_NOTE = (
+    f"Delta-T is return minus supply. {_NOTE} "
+    "A negative figure for the room is sensor error or heat that the liquid took from the room."
+)
+_MARGINS_NOTE = (
+    "Degrees per kW is thermal resistance; lower is better. Warmest is the most before a GPU would throttle. "
+    f"{_NOTE}"
+)
 _WORTH_EXPLAINING = {
     "balance": "Heat to the liquid and the room",
     "resistance": "Thermal resistance",
@@ -28,15 +37,15 @@ def heat_section(findings: Findings) -> Section:
         prefix = f"{rack.name}: " if len(findings.racks) > 1 else ""
         blocks += [
             Paragraph(prefix + heat.summary),
-            _table(heat, f"{prefix}Temperatures", _temperatures),
-            _table(heat, f"{prefix}Where the heat goes", _flows, _NOTE),
-            _table(heat, f"{prefix}Margins", _margins, _NOTE),
+            _table(heat, f"{prefix}Temperatures", _temperatures, _TEMPERATURES_NOTE),
+            _table(heat, f"{prefix}Where the heat goes", _flows, _FLOWS_NOTE),
+            _table(heat, f"{prefix}Margins", _margins, _MARGINS_NOTE),
             Bullets(list(_lacking(heat, rack.cooling)), "Not known"),
         ]
     return Section("Heat", blocks)
 
 
-def _table(heat: Heat, title: str, cells_of: Callable[[StageHeat], dict[str, str]], note: str = "") -> Table:
+def _table(heat: Heat, title: str, cells_of: Callable[[StageHeat], dict[str, str]], note: str) -> Table:
     rows = [cells_of(stage) for stage in heat.stages]
     columns = [Column(heading, [row[heading] for row in rows]) for heading in rows[0]]
     if not any(any(column.cells) for column in columns):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rackbench.core.rows import JOB
 from rackbench.core.units import format_duration
 from rackbench.models.findings import Findings, StageFindings
 from rackbench.models.performance.kinds import is_steady_load, not_by_caps
@@ -31,13 +32,14 @@ def _load(findings: Findings) -> Iterator[str]:
         yield f"The test began at {wording.utc(min(times))} and took {length}."
     if loads := sorted({stage.load or 0 for stage in _ramp(findings)}):
         tested = ", ".join(map(wording.whole_percent, loads))
-        capped = " GPU power caps set it." if any(stage.cap_w for stage in _ramp(findings)) else ""
-        yield f"Load, as a share of full power, was held at {tested}.{capped}"
+        capped = all(stage.cap_w and not not_by_caps(stage.control) for stage in _ramp(findings))
+        yield f"Target loads, as a share of full power: {tested}{', set by GPU power caps' * capped}."
     elif findings.power:
         yield "The load was recorded as it came, with no ramp."
-    if findings.curves:
-        jobs = "; ".join(map(curve_name, findings.curves))
-        yield f"Workload: {jobs}. Work is counted in {findings.work_unit}."
+    if any(curve.job != JOB for curve in findings.curves):
+        yield f"Workload: {'; '.join(map(curve_name, findings.curves))}."
+    if any(stage.throughput for stage in findings.stages):
+        yield f"Throughput is counted in {findings.work_unit} per second."
 
 
 def _surroundings(findings: Findings) -> Iterator[str]:

@@ -28,7 +28,7 @@ COOLING = {
 
 
 def _reasons_section(findings: Findings) -> Section:
-    return Section("Reasons", [Bullets(findings.recommendation.why)])
+    return Section("Reasons for the recommendation", [Bullets(findings.recommendation.why)])
 
 
 def _higher_section(findings: Findings) -> Section:
