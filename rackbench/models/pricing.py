@@ -1,7 +1,12 @@
 """Hands what a stage measured to the cost model."""
 
-from rackbench.models.cost.hourly import System, find_cost
-from rackbench.models.cost.results import Cost
+from dataclasses import replace
+from math import inf
+
+from rackbench.core.settings.costs import Costs
+from rackbench.models.cost.hourly import System, find_cost, find_sheet
+from rackbench.models.cost.progress import stepping_job, steps_to_loss
+from rackbench.models.cost.results import Cost, Sheet
 from rackbench.models.evidence.coverage import more_nodes_than_declared
 from rackbench.models.performance.kinds import is_steady_load
 from rackbench.models.performance.results import StageFigures
@@ -21,6 +26,12 @@ def price(study: Study, stage: StageFigures | None) -> Cost:
     return find_cost(study.recording.costs, system_at(study, stage))
 
 
+def blank_sheet(study: Study, recommended: int | None = None) -> Sheet | None:
+    """The model for a recording without prices, for a reviewer to fill in."""
+    costs, stage = study.recording.costs or Costs(), stage_to_price(study, recommended)
+    return study.attempt(None, lambda: find_sheet(costs, system_at(study, stage)))
+
+
 def system_at(study: Study, stage: StageFigures | None) -> System:
     if study.power is None or stage is None or stage.power_w is None:
         raise NotEnoughEvidence("No power was measured under load, so there is no energy bill to add.")
@@ -28,7 +39,7 @@ def system_at(study: Study, stage: StageFigures | None) -> System:
     nodes, gpus = [rack.node_count for rack in racks], [rack.gpu_count for rack in racks]
     if any(more_nodes_than_declared(rack, study.draw) for rack in racks):
         nodes = gpus = [None]  # the site file and the meters disagree
-    return System(
+    system = System(
         busy_w=stage.power_w,
         idle_w=study.power.idle_w,
         peak_w=stage.power_w,
@@ -39,3 +50,21 @@ def system_at(study: Study, stage: StageFigures | None) -> System:
         load=stage.load,
         throughput=stage.throughput,
     )
+    return _with_steps(system, study, stage)
+
+
+def _with_steps(system: System, study: Study, stage: StageFigures) -> System:
+    job = study.recording.costs.job if study.recording.costs else None
+    start = stage.measured_from or stage.start
+    if job is None or start is None:
+        return system
+    stepping = stepping_job(study.telemetry, start.timestamp(), stage.end.timestamp() if stage.end else inf)
+    if stepping is None:
+        return replace(system, loss_missing="The log does not show the rising step numbers of one job.")
+    system = replace(system, steps_per_s=stepping.steps_per_s)
+    if job.target_loss is None:
+        return system
+    try:
+        return replace(system, steps_to_loss=steps_to_loss(study.telemetry, stepping.job, job.target_loss))
+    except NotEnoughEvidence as reason:
+        return replace(system, loss_missing=str(reason))

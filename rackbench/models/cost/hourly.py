@@ -1,122 +1,139 @@
-"""What a useful hour costs, and which inputs move that most."""
+"""What a useful hour, a unit of work and a job cost, and when renting is cheaper."""
 
-import numpy as np
+from typing import NamedTuple
 
 from rackbench.core.settings.costs import Costs
+from rackbench.models.cost import caveats
 from rackbench.models.cost.annual import (
     HOURS_PER_YEAR,
     LEAST_DERIVED_GOODPUT,
-    Cases,
+    Line,
     annual_lines,
+    energy_bill,
     goodput,
 )
-from rackbench.models.cost.inputs import ASSUMED_SPREAD, MEASURED_SPREAD, Input, System, gather_inputs
-from rackbench.models.cost.results import Cost, CostInput, CostLine, Sensitivity
+from rackbench.models.cost.cases import cases_of, interval, percentiles, sensitivity
+from rackbench.models.cost.inputs import Input, System, gather_inputs, why_no_job
+from rackbench.models.cost.results import BreakEven, Cost, CostInput, CostLine, JobCost, Sheet
+from rackbench.models.cost.terms import Book, Term, term, total
 from rackbench.models.result import NotEnoughEvidence
-from rackbench.models.telemetry import Floats
 
-__all__ = ["System", "find_cost"]
+__all__ = ["System", "find_cost", "find_sheet"]
 
-_RANDOM_CASES = 4000
+
+class _Model(NamedTuple):
+    inputs: dict[str, Input]
+    book: Book
+    lines: list[Line]
+
+
+def find_sheet(costs: Costs, system: System) -> Sheet:
+    """The model's inputs and formulas, even where there is no price."""
+    return _sheet(costs, _build(costs, system))
 
 
 def find_cost(costs: Costs, system: System) -> Cost:
-    inputs = gather_inputs(costs, system)
-    cases = _cases(inputs)
-    lines = annual_lines(costs, system, cases)
-    if not lines:
+    inputs, book, lines = model = _build(costs, system)
+    if not any(line.priced for line in lines):
         raise NotEnoughEvidence(
-            "The costs file gives no price. Fill in [[capital]], [[recurring]] or [tariff]."
+            "The costs file gives no price. Fill in [[capital]], [[recurring]], [tariff] or [colocation]."
         )
-    useful_share = goodput(cases)
-    if costs.failures and useful_share[0] <= LEAST_DERIVED_GOODPUT:
+    if costs.failures and book["goodput"].base <= LEAST_DERIVED_GOODPUT:
         raise NotEnoughEvidence(
             "Failures are too frequent beside the checkpoint and restart times to derive goodput. "
             "Check [failures] in the costs file, or give goodput in its place."
         )
-    per_year = np.sum([line.per_year for line in lines], axis=0)
-    useful_hours = HOURS_PER_YEAR * cases["utilization"] * useful_share
-    per_hour = per_year / useful_hours
-    low, high = np.quantile(per_hour[-_RANDOM_CASES:], [0.025, 0.975])
+    per_hour = book["per training hour"]
+    tornado, job, job_missing = sensitivity(inputs, per_hour), _job(costs, model), why_no_job(costs, system)
+    used = {entry.input: inputs[entry.input] for entry in tornado}
     return Cost(
-        currency=costs.currency,
+        **dict(_sheet(costs, model)),
         load=system.load,
-        per_training_hour=per_hour[0],
-        per_training_hour_interval=(min(low, per_hour[0]), max(high, per_hour[0])),
-        per_gpu_hour=per_hour[0] / system.gpus if system.gpus else None,
-        per_unit_of_work=per_hour[0] / (system.throughput * 3600) if system.throughput else None,
-        per_year=per_year[0],
-        useful_hours_per_year=useful_hours[0],
-        goodput=useful_share[0],
+        per_training_hour=per_hour.base,
+        per_training_hour_interval=interval(per_hour),
+        per_training_hour_percentiles=percentiles(per_hour),
+        per_gpu_hour=book["per GPU-hour"].base if system.gpus else None,
+        per_unit_of_work=book["per unit of work"].base if system.throughput else None,
+        per_year=book["annual cost"].base,
+        useful_hours_per_year=book["useful hours"].base,
+        goodput=book["goodput"].base,
+        job=job,
+        job_missing=job_missing,
+        break_even=_break_even(book, system.gpus) if system.gpus else None,
         lines=[
-            CostLine(name=line.name, kind=line.kind, per_year=line.per_year[0], arithmetic=line.arithmetic)
+            CostLine(name=line.name, kind=line.kind, per_year=line.per_year.base, arithmetic=line.arithmetic)
             for line in lines
+            if line.priced
         ],
-        inputs=[
-            CostInput(name=name, value=each.value, unit=each.unit, measured=each.measured)
-            for name, each in inputs.items()
-        ],
-        sensitivity=_sensitivity(inputs, per_hour),
-        leaves_out=(left_out := _left_out(costs, system, inputs)),
-        notes=_notes(costs, inputs, left_out),
+        sensitivity=tornado,
+        not_varied=caveats.not_varied(costs, job.sensitivity + tornado if job else tornado, job_missing),
+        leaves_out=(left_out := caveats.left_out(costs, system, used)),
+        notes=caveats.notes(costs, used, left_out),
     )
 
 
-def _cases(inputs: dict[str, Input]) -> Cases:
-    """The base case, then each input alone at its low and its high end, then all of them drawn at random."""
-    random = np.random.default_rng(0)
-    cases = {}
-    for number, (name, each) in enumerate(inputs.items()):
-        one_at_a_time = np.full(1 + 2 * len(inputs), each.value, dtype=float)
-        one_at_a_time[1 + 2 * number : 3 + 2 * number] = each.low, each.high
-        cases[name] = np.concatenate([one_at_a_time, random.uniform(each.low, each.high, _RANDOM_CASES)])
-    return cases
+def _build(costs: Costs, system: System) -> _Model:
+    inputs, money = gather_inputs(costs, system), costs.currency
+    book = Book(cases_of(inputs))
+    lines = annual_lines(costs, system, book)
+    per_year = book.define("annual cost", f"{money}/year", total([line.per_year for line in lines]))
+    useful_h = book.define("useful hours", "h/year", book["utilization"] * goodput(book) * HOURS_PER_YEAR)
+    if costs.job and "job length" in book and (per_s := system.pace(costs.job)):
+        job_h = book.define("useful hours of the job", "h", book["job length"] / per_s / 3600)
+        book.define("per job", money, per_year / useful_h * job_h)
+    if system.gpus:
+        busy_gpu_h = book["utilization"] * HOURS_PER_YEAR * system.gpus
+        book.define("break-even rent", f"{money}/GPU-hour", per_year / busy_gpu_h)
+    per_hour = book.define("per training hour", money, per_year / useful_h)
+    if system.gpus:
+        book.define("per GPU-hour", money, per_hour / system.gpus)
+    if system.throughput:
+        book.define("per unit of work", money, per_hour / (term(system.throughput) * 3600))
+    return _Model(inputs, book, lines)
 
 
-def _sensitivity(inputs: dict[str, Input], per_hour: Floats) -> list[Sensitivity]:
-    entries = [
-        Sensitivity(
-            input=name,
-            unit=each.unit,
-            low=each.low,
-            high=each.high,
-            cost_at_low=per_hour[1 + 2 * number],
-            cost_at_high=per_hour[2 + 2 * number],
-            range_declared=each.range_declared,
-        )
-        for number, (name, each) in enumerate(inputs.items())
-    ]
-    return sorted(entries, key=lambda entry: -abs(entry.cost_at_high - entry.cost_at_low))
+def _sheet(costs: Costs, model: _Model) -> Sheet:
+    return Sheet(
+        currency=costs.currency,
+        inputs=[
+            CostInput(name=name, value=each.value, unit=each.unit, measured=each.measured)
+            for name, each in model.inputs.items()
+        ],
+        blank_inputs=model.book.blanks,
+        formulas=model.book.formulas,
+    )
 
 
-def _left_out(costs: Costs, system: System, inputs: dict[str, Input]) -> list[str]:
-    metered = any(each.measured for each in inputs.values())
-    absent = {
-        "capital": not costs.capital,
-        "the cost of money (discount_rate)": costs.capital and not costs.discount_rate,
-        "recurring costs": not costs.recurring,
-        "energy": not costs.tariff.energy_per_kwh,
-        "demand charges": not costs.tariff.demand_per_kw_month,
-        "cooling and distribution (pue)": "PUE" in inputs and not costs.pue,
-        "idle time (utilization)": not costs.utilization,
-        "work lost to failures (goodput)": not (costs.goodput or costs.failures),
-        "the power of switches": metered and system.measured_at == "nodes",
-        "the power of all but the GPUs": metered and system.measured_at == "gpus",
-    }
-    return [what for what, is_absent in absent.items() if is_absent]
+def _job(costs: Costs, model: _Model) -> JobCost | None:
+    inputs, book, _ = model
+    if not costs.job or "per job" not in book:
+        return None
+    useful_h = book["useful hours of the job"].base
+    return JobCost(
+        length=inputs["job length"].value,
+        counts="work" if costs.job.work else "steps",
+        target_loss=costs.job.target_loss,
+        useful_hours=useful_h,
+        elapsed_hours=useful_h / book["goodput"].base,
+        cost=book["per job"].base,
+        percentiles=percentiles(book["per job"]),
+        sensitivity=sensitivity(inputs, book["per job"]),
+    )
 
 
-def _notes(costs: Costs, inputs: dict[str, Input], left_out: list[str]) -> list[str]:
-    notes = [f"This cost leaves out: {'; '.join(left_out)}."] if left_out else []
-    if "busy power" in inputs and "idle power" not in inputs and costs.utilization:
-        notes.append("Idle power was not measured, so idle hours are billed at busy power. Set idle_power_w.")
-    if "billed demand" in inputs and inputs["billed demand"].measured:
-        notes.append(
-            "The demand charge uses the mean power under load. Set peak_power_w to the demand that is billed."
-        )
-    if not all(each.range_declared for each in inputs.values()):
-        notes.append(
-            f"Inputs without a declared range are moved by ±{ASSUMED_SPREAD:.0%}, "
-            f"and measured power by ±{MEASURED_SPREAD:.0%}."
-        )
-    return notes
+def _break_even(book: Book, gpus: int) -> BreakEven:
+    """Rent is paid for busy hours alone, and the rented GPUs lose the same work to failures."""
+    rent = book.get("rental rate")
+    return BreakEven(
+        rent_per_gpu_hour=book["break-even rent"].base,
+        quoted_per_gpu_hour=rent.base if rent else None,
+        utilization=_break_even_utilization(book, rent * gpus * HOURS_PER_YEAR) if rent else None,
+    )
+
+
+def _break_even_utilization(book: Book, rent_if_always_busy: Term) -> float | None:
+    """Both costs are straight lines in utilization."""
+    others = book["annual cost"] - book["energy cost"]
+    never_busy, always_busy = ((others + energy_bill(book, term(share))).base for share in (0, 1))
+    saved = rent_if_always_busy.base - always_busy
+    return never_busy / (never_busy + saved) if saved > 0 else None

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rackbench.core.settings.costs import Costs, Per, Ranged
+from rackbench.core.settings.costs import Costs, Job, Per, Ranged
 from rackbench.models.facility.results import Level
 from rackbench.models.result import NotEnoughEvidence
 
@@ -25,6 +25,13 @@ class System:
     gpus: int | None = None
     load: float | None = None
     throughput: float | None = None  # work per second
+    steps_per_s: float | None = None
+    steps_to_loss: float | None = None  # the step at which the log reached the job's target loss
+    loss_missing: str = "The job's log has no loss."  # why that step is unknown
+
+    def pace(self, job: Job) -> float | None:
+        """Per second, in what the job's length counts."""
+        return self.throughput if job.work else self.steps_per_s
 
     def count(self, per: Per) -> int:
         count = {"system": 1, "rack": self.racks, "node": self.nodes, "gpu": self.gpus}[per]
@@ -46,20 +53,41 @@ class Input(NamedTuple):
 
 
 def gather_inputs(costs: Costs, system: System) -> dict[str, Input]:
-    """By name. An input that no line would use is left out."""
+    """By name. A price that was not given is left out."""
     inputs = {"utilization": _assumed(costs.utilization or Ranged(value=1), "share", most=1)}
     inputs |= _goodput_inputs(costs, system)
-    if costs.capital:
-        inputs["discount rate"] = _assumed(costs.discount_rate or Ranged(value=0), "per year")
+    inputs["discount rate"] = _assumed(costs.discount_rate or Ranged(value=0), "per year")
     for item in costs.capital:
-        inputs[f"{item.name} price"] = _assumed(item.price, _priced(costs.currency, item.per))
-        inputs[f"{item.name} life"] = _assumed(item.life_years, "years")
+        inputs[f"{item.label} price"] = _assumed(item.price, _priced(costs.currency, item.per))
+        inputs[f"{item.label} life"] = _assumed(item.life_years, "years")
     for fee in costs.recurring:
         if fee.per_year:
-            inputs[f"{fee.name} per year"] = _assumed(fee.per_year, _priced(costs.currency, fee.per))
+            inputs[f"{fee.label} per year"] = _assumed(fee.per_year, _priced(costs.currency, fee.per))
         if fee.share_of_capital:
-            inputs[f"{fee.name} per year"] = _assumed(fee.share_of_capital, "share of capital")
-    return inputs | _electricity_inputs(costs, system)
+            inputs[f"{fee.label} per year"] = _assumed(fee.share_of_capital, "share of capital")
+    if costs.rental:
+        inputs["rental rate"] = _assumed(costs.rental.per_gpu_hour, f"{costs.currency}/GPU-hour")
+    return inputs | _power_prices(costs) | _power_inputs(costs, system) | _job_inputs(costs, system)
+
+
+def why_no_job(costs: Costs, system: System) -> str | None:
+    if costs.job is None:
+        return None
+    if costs.job.target_loss is not None and system.steps_to_loss is None:
+        return system.loss_missing
+    if system.pace(costs.job):
+        return None
+    if costs.job.work:
+        return "No throughput was measured, so the job's duration is unknown."
+    return "The log does not show the rising step numbers of one job. Give the job's length as work."
+
+
+def _job_inputs(costs: Costs, system: System) -> dict[str, Input]:
+    if costs.job is None or why_no_job(costs, system):
+        return {}
+    given = costs.job.work or costs.job.steps
+    length = _assumed(given or Ranged(value=system.steps_to_loss or 0), "" if costs.job.work else "steps")
+    return {"job length": length._replace(measured=given is None)}
 
 
 def _goodput_inputs(costs: Costs, system: System) -> dict[str, Input]:
@@ -73,19 +101,28 @@ def _goodput_inputs(costs: Costs, system: System) -> dict[str, Input]:
     }
 
 
-def _electricity_inputs(costs: Costs, system: System) -> dict[str, Input]:
-    tariff, inputs = costs.tariff, {}
-    busy = _power(costs.busy_power_w, system.busy_w)
-    if tariff.energy_per_kwh:
-        inputs["energy rate"] = _assumed(tariff.energy_per_kwh, f"{costs.currency}/kWh")
-        inputs["busy power"] = busy
-        if costs.idle_power_w or system.idle_w is not None:
-            inputs["idle power"] = _power(costs.idle_power_w, system.idle_w or 0)
-    if tariff.demand_per_kw_month:
-        inputs["demand rate"] = _assumed(tariff.demand_per_kw_month, f"{costs.currency}/kW-month")
-        peak = _power(costs.peak_power_w, system.peak_w)
-        inputs["billed demand"] = max(peak, busy, key=lambda power: power.value)
-    if inputs:
+def _power_prices(costs: Costs) -> dict[str, Input]:
+    tariff = costs.tariff
+    prices = {
+        "energy rate": (tariff.energy_per_kwh, "kWh"),
+        **{f"{period.label} energy rate": (period.energy_per_kwh, "kWh") for period in tariff.periods},
+        "demand rate": (tariff.demand_per_kw_month, "kW-month"),
+        "colocation rate": (costs.colocation.per_kw_month if costs.colocation else None, "kW-month"),
+    }
+    return {
+        name: _assumed(price, f"{costs.currency}/{per}") for name, (price, per) in prices.items() if price
+    }
+
+
+def _power_inputs(costs: Costs, system: System) -> dict[str, Input]:
+    inputs = {"busy power": (busy := _power(costs.busy_power_w, system.busy_w))}
+    if costs.idle_power_w or system.idle_w is not None:
+        inputs["idle power"] = _power(costs.idle_power_w, system.idle_w or 0)
+    peak = _power(costs.peak_power_w, system.peak_w)
+    inputs["billed demand"] = max(peak, busy, key=lambda power: power.value)
+    if costs.colocation and costs.colocation.reserved_power_w:
+        inputs["reserved power"] = _assumed(costs.colocation.reserved_power_w, "W")
+    if costs.pue or not costs.colocation:
         inputs["PUE"] = _assumed(costs.pue or Ranged(value=1), "ratio", least=1)
     return inputs
 

@@ -1,5 +1,7 @@
 """Findings about money."""
 
+from typing import Literal
+
 from rackbench.models.result import Interval, Result
 
 
@@ -10,6 +12,29 @@ class CostInput(Result):
     measured: bool  # else assumed
 
 
+class BlankInput(Result):
+    """A price that was not given. It counts as 0 in the formulas."""
+
+    name: str
+    unit: str
+
+
+class Formula(Result):
+    name: str  # like the name of an input, it holds no brace
+    unit: str
+    formula: str  # spreadsheet syntax without the "="; {name} is an input or an earlier formula
+    value: float
+
+
+class Sheet(Result):
+    """The cost model as a spreadsheet would hold it."""
+
+    currency: str
+    inputs: list[CostInput]
+    blank_inputs: list[BlankInput] = []
+    formulas: list[Formula] = []  # in order of evaluation
+
+
 class CostLine(Result):
     name: str
     kind: str = "other"  # capital, electricity, or the kind of a recurring cost
@@ -18,7 +43,7 @@ class CostLine(Result):
 
 
 class Sensitivity(Result):
-    """Cost per training hour with one input at each end of its range, and the others as they are."""
+    """A cost with one input at each end of its range, and the others as they are."""
 
     input: str
     unit: str
@@ -29,18 +54,48 @@ class Sensitivity(Result):
     range_declared: bool  # else the default spread was used
 
 
-class Cost(Result):
-    currency: str
+class Percentiles(Result):
+    """Of the Monte Carlo cases."""
+
+    p5: float
+    p50: float
+    p95: float
+
+
+class JobCost(Result):
+    length: float
+    counts: Literal["steps", "work"]
+    target_loss: float | None  # if set, the length is the step at which the log reached it
+    useful_hours: float
+    elapsed_hours: float  # with the time that goodput loses
+    cost: float
+    percentiles: Percentiles
+    sensitivity: list[Sensitivity]  # of the job's cost, widest first
+
+
+class BreakEven(Result):
+    """Owning against renting as many GPUs, with the same throughput and goodput."""
+
+    rent_per_gpu_hour: float  # renting is cheaper below it
+    quoted_per_gpu_hour: float | None
+    utilization: float | None  # owning is cheaper than the quote above it; None if never, or without a quote
+
+
+class Cost(Sheet):
     load: float | None
     per_training_hour: float  # per useful hour of the whole system
     per_training_hour_interval: Interval | None = None
+    per_training_hour_percentiles: Percentiles | None = None
     per_gpu_hour: float | None
     per_unit_of_work: float | None
     per_year: float
     useful_hours_per_year: float
     goodput: float | None = None  # as given or derived
+    job: JobCost | None = None
+    job_missing: str | None = None  # why the [job] of the costs file has no cost
+    break_even: BreakEven | None = None
     lines: list[CostLine]
-    inputs: list[CostInput]
-    sensitivity: list[Sensitivity]  # widest first
+    sensitivity: list[Sensitivity]  # of the cost per training hour, widest first
+    not_varied: dict[str, str] = {}  # inputs that every review asks about, and why each has no sensitivity
     leaves_out: list[str] = []  # what the costs file or the meters do not cover
     notes: list[str] = []
