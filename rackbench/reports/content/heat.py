@@ -58,8 +58,8 @@ def _temperatures(stage: StageHeat) -> dict[str, str]:
     gpu, final = stage.gpu_c, stage.final_temperature
     return {
         "GPU mean, °C": _mean(gpu),
-        "GPU trend, K/min": f"{gpu.rate_per_min.value:+.2f}" if gpu and gpu.rate_per_min else "",
-        "Hotspot, K": f"{stage.hotspot.above_median_k.value:+.1f}" if stage.hotspot else "",
+        "GPU trend, K/min": f"{gpu.rate_per_min.value:+z.2f}" if gpu and gpu.rate_per_min else "",
+        "Hotspot, K": f"{stage.hotspot.above_median_k.value:+z.1f}" if stage.hotspot else "",
         "Heading for, °C": f"≥ {final.at_least_c:.0f}" if final else "",
         "Memory peak, °C": f"{stage.memory_c.peak:.0f}" if stage.memory_c else "",
         "Supply, °C": _mean(stage.supply_c),
@@ -116,4 +116,4 @@ def _mean(level: Level | None, digits: int = 1) -> str:
 def _estimate(estimate: Estimate | None, scale: float = 1, digits: int = 1) -> str:
     if estimate is None:
         return ""
-    return f"{estimate.value * scale:,.{digits}f} ± {error_of(estimate) * scale:,.{digits}f}"
+    return f"{estimate.value * scale:z,.{digits}f} ± {error_of(estimate) * scale:,.{digits}f}"
