@@ -10,6 +10,7 @@ from rackbench.core.tables import Recording
 from rackbench.core.units import format_duration
 from rackbench.models.behavior.slowdowns import find_slowdowns
 from rackbench.models.behavior.sustained import find_sustained
+from rackbench.models.cost.results import Sheet
 from rackbench.models.evidence.coverage import meter_problems, polling_problems
 from rackbench.models.evidence.reconcile import power_conflicts
 from rackbench.models.findings import Findings, RackFindings, StageFindings
@@ -18,7 +19,7 @@ from rackbench.models.performance.knee import find_curves
 from rackbench.models.performance.outliers import find_outliers
 from rackbench.models.performance.results import Curve, StageFigures, Throttling
 from rackbench.models.performance.throttling import find_throttling
-from rackbench.models.pricing import price, stage_to_price
+from rackbench.models.pricing import blank_sheet, price, stage_to_price
 from rackbench.models.recommendation import recommend
 from rackbench.models.result import NotEnoughEvidence
 from rackbench.models.study import Study, T
@@ -43,6 +44,7 @@ def findings_of(study: Study) -> Findings:
     rack_findings = [_rack(study, rack, throttling) for rack in study.listed_racks]
     recommendation = recommend(_bearing_on_load(study, stages, curves), knee, throttling, headroom)
     steady = [stage for stage in study.stages if stage.kind not in EVENTS]
+    cost = attempt("cost", lambda: price(study, stage_to_price(study, recommendation.stage)))
     return Findings(
         name=study.recording.name,
         simulated=study.recording.simulated,
@@ -52,7 +54,8 @@ def findings_of(study: Study) -> Findings:
         knee=knee,
         throttling=throttling,
         headroom=headroom,
-        cost=attempt("cost", lambda: price(study, stage_to_price(study, recommendation.stage))),
+        cost=cost,
+        blank_cost=None if cost else _unpriced(study, recommendation.stage),
         outliers=attempt("outliers", lambda: find_outliers(steady, telemetry, racks)),
         sustained=attempt("sustained", lambda: find_sustained(study.stretches, telemetry)),
         slowdowns=attempt("slowdowns", lambda: find_slowdowns(study.stretches, telemetry, racks, total_w)),
@@ -68,6 +71,13 @@ def findings_of(study: Study) -> Findings:
         ],
         timeline=thin_for_drawing(telemetry, racks, total_w),
     )
+
+
+def _unpriced(study: Study, recommended: int | None) -> Sheet | None:
+    """Prices that the model refused to turn into a cost must not become one in the workbook."""
+    sheet = blank_sheet(study, recommended)
+    priced = sheet and any(each.value for each in sheet.formulas if each.name == "annual cost")
+    return None if priced else sheet
 
 
 def _if_run(study: Study, kind: str, find: Callable[[], T]) -> T | None:

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from rackbench.models.behavior.results import Slowdown, Sustained
-from rackbench.models.cost.results import Cost
+from rackbench.models.cost.results import Cost, Sheet
 from rackbench.models.facility.results import Headroom, Power
 from rackbench.models.performance.results import Curve, Knee, Outlier, StageFigures, Throttling
 from rackbench.models.result import Result
@@ -60,3 +60,4 @@ class Findings(Result):
     missing: dict[str, str]  # for each finding that is None: why, and what to do
     problems: list[str]  # what is wrong with the evidence
     timeline: Timeline | None = Field(default=None, exclude=True)  # for charts only
+    blank_cost: Sheet | None = Field(default=None, exclude=True)  # for the workbook, where no price was given
