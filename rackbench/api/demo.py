@@ -7,12 +7,16 @@ from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rackbench.api.analyze import analyze
-from rackbench.api.report import write_report
+from rackbench.api.compare import WINDOW_S, read_run
+from rackbench.api.documents import write_document
 from rackbench.api.run import RampInputs, run_ramp
 from rackbench.core.errors import RackbenchError
 from rackbench.core.run.recorder import require_unused
+from rackbench.models.comparison.comparing import compare_runs
+from rackbench.models.comparison.results import Comparison
 from rackbench.models.findings import Findings
+from rackbench.reports.content.comparison import describe_comparison
+from rackbench.reports.content.parts import FULL, describe
 from rackbench.simulator.clock import SteppedClock
 from rackbench.simulator.design import RackDesign
 from rackbench.simulator.rack import SimulatedRack
@@ -21,27 +25,31 @@ _DESIGNS = (RackDesign(cooling="dlc"), RackDesign(cooling="rdhx"))
 _SETTINGS = Path(str(files("rackbench") / "config" / "demo"))
 
 
-def demo(out: Path, say: Callable[[str], None] = lambda _: None) -> list[Findings]:
-    """Writes a run for each rack, named after its cooling, and `report.html`."""
+def demo(out: Path, say: Callable[[str], None] = lambda _: None) -> tuple[list[Findings], Comparison]:
+    """Writes a run for each rack, named after its cooling, and `report.html`, led by their comparison."""
     require_unused(out)
-    findings = []
+    runs, findings = [], []
     for design in _DESIGNS:
         with TemporaryDirectory() as scratch:
             asyncio.run(_ramp(design, Path(scratch), out / design.cooling, say))
-        findings.append(analyze(out / design.cooling))
+        run, found = read_run(out / design.cooling, design.cooling, None, None, WINDOW_S)
+        runs.append(run)
+        findings.append(found)
     say("Drawing the report")
-    write_report(findings, out / "report.html")
-    return findings
+    comparison = compare_runs(runs, WINDOW_S)
+    parts = [describe_comparison(comparison), *(describe(each, FULL) for each in findings)]
+    write_document(parts, out / "report.html")
+    return findings, comparison
 
 
 async def _ramp(design: RackDesign, scratch: Path, out: Path, say: Callable[[str], None]) -> None:
     """The only shell and job here are the simulator's, which start no process and reach no GPU."""
-    clock = SteppedClock()
+    clock, costs = SteppedClock(), _SETTINGS / f"costs-{design.cooling}.toml"
     async with SimulatedRack(design, clock, scratch) as rack:
         os.environ.update(rack.secrets)
         (scratch / "site.toml").write_text(rack.site_text, encoding="utf-8")
         ramp = run_ramp(
-            RampInputs.load(scratch / "site.toml", _SETTINGS / "plan.toml", _SETTINGS / "costs.toml"),
+            RampInputs.load(scratch / "site.toml", _SETTINGS / "plan.toml", costs),
             out,
             clock=clock,
             shell_for=rack.shell,

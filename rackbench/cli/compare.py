@@ -1,6 +1,7 @@
 """The command that sets runs against each other."""
 
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -15,6 +16,7 @@ _ONE_OR_EACH = "Once for all inputs, or once for each in order.  [default: each 
 @click.option("--costs", type=Path, multiple=True, help=f"A costs file. {_ONE_OR_EACH}")
 @click.option("--window", default="4h", show_default=True, help="The time over which work is counted.")
 @click.option("-o", "--out", type=Path, help="Also write a .html, .pdf or .xlsx file.")
+@click.option("--units", type=click.Choice(["si", "us"]), default="si", help="Of the file. us: °F.")
 @json_option
 def compare(
     inputs: tuple[Path, ...],
@@ -22,6 +24,7 @@ def compare(
     costs: tuple[Path, ...],
     window: str,
     out: Path | None,
+    units: Literal["si", "us"],
     as_json: bool,
 ) -> None:
     """Say which run to choose: DLC against RDHx, or today against earlier.
@@ -33,7 +36,7 @@ def compare(
         from rackbench.reports.content.comparison import describe_comparison
         from rackbench.reports.terminal import print_part
 
-        comparison = compare(inputs, sites, costs, window, out)
+        comparison = compare(inputs, sites, costs, window, out, units)
     if as_json:
         show_json(comparison.model_dump(mode="json"))
     else:

@@ -8,11 +8,28 @@ from tests.support import rackbench, rackbench_json
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
+def printed(tmp_path_factory):
     out = tmp_path_factory.mktemp("demo") / "out"
     # With no PATH, a demo that tried to start nvidia-smi or ssh would fail.
-    dlc, rdhx = rackbench_json("demo", "--out", out, env={"PATH": ""})["runs"]
-    return out, dlc, rdhx
+    return out, rackbench_json("demo", "--out", out, env={"PATH": ""})
+
+
+@pytest.fixture(scope="module")
+def demo(printed):
+    out, document = printed
+    return out, *document["runs"]
+
+
+def test_it_ends_with_the_comparison_that_compare_gives(printed):
+    out, document = printed
+    found = document["comparison"]
+    assert found == rackbench_json("compare", out / "dlc", out / "rdhx")
+    assert (found["simulated"], found["same_rack"], found["mismatches"]) == (True, False, [])
+    assert found["verdict"]["basis"] == "cost_per_unit_of_work"
+    assert [side["conditions"]["job"] for side in found["sides"]] == ["simulated-job"] * 2
+    assert {"density", "PUE", "electricity"} <= {flip["input"] for flip in found["flips"]}
+    page = (out / "report.html").read_text()
+    assert page.index("Where the choice flips") < page.index("Headroom")
 
 
 def test_both_racks_get_the_four_answers(demo):

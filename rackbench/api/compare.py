@@ -1,0 +1,102 @@
+"""`compare`: runs set against each other."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from rackbench.api.documents import FORMATS, Units, write_document
+from rackbench.api.inputs import open_input
+from rackbench.api.outputs import require_suffix
+from rackbench.core.errors import InputError
+from rackbench.core.run.manifest import INPUTS
+from rackbench.core.settings.plan import Plan
+from rackbench.core.units import parse_duration_s
+from rackbench.models.analysis import findings_of
+from rackbench.models.comparison.comparing import compare_runs
+from rackbench.models.comparison.results import Comparison
+from rackbench.models.comparison.runs import Run, summarize_run
+from rackbench.models.findings import Findings
+from rackbench.models.study import Study
+from rackbench.reports.content.comparison import describe_comparison
+
+WINDOW_S = 4 * 3600.0
+_LONGEST_WINDOW_S = 366 * 86400
+
+
+def compare(
+    paths: Sequence[Path],
+    sites: Sequence[Path] = (),
+    costs: Sequence[Path] = (),
+    window: str | None = None,
+    out: Path | None = None,
+    units: Units = "si",
+) -> Comparison:
+    """`sites` and `costs` hold one file for all inputs or one for each. By default each run has its own."""
+    if out:
+        require_suffix(out, FORMATS)
+    window_s = WINDOW_S if window is None else _window_s(window)
+    inputs = zip(
+        paths,
+        _names(paths),
+        _for_each(sites, paths, "--site"),
+        _for_each(costs, paths, "--costs"),
+        strict=True,
+    )
+    comparison = compare_runs([read_run(*each, window_s)[0] for each in inputs], window_s)
+    if out:
+        write_document([describe_comparison(comparison)], out, units)
+    return comparison
+
+
+def read_run(
+    path: Path, name: str, site: Path | None, costs: Path | None, window_s: float
+) -> tuple[Run, Findings]:
+    with open_input(path, site, costs) as recording:
+        study = Study(recording)
+        findings = findings_of(study)
+        run = summarize_run(name, _workload(path), study, findings, window_s)
+    if not run.stages:
+        raise InputError(f"{path}: holds no stage under load, so there is nothing to compare")
+    return run, findings
+
+
+def _workload(path: Path) -> str | None:
+    """What the run's own plan started. Arguments may hold secrets, so only their digest shows."""
+    if not (plan := path / INPUTS / "plan.toml").is_file():
+        return None
+    work = Plan.load(plan).workload
+    if not (words := work.command or (work.builtin and [work.builtin, *work.options])):
+        return None
+    digest = hashlib.sha256(repr(words[1:]).encode()).hexdigest()[:6]
+    return Path(words[0]).name + (f" with arguments #{digest}" if words[1:] else "")
+
+
+def _window_s(window: str) -> float:
+    try:
+        window_s = parse_duration_s(window)
+    except ValueError as error:
+        raise InputError(f"--window: {error}") from None
+    if not 0 < window_s <= _LONGEST_WINDOW_S:
+        raise InputError("--window: should be above zero and at most a year")
+    return window_s
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    """The last part of each path, or all of it where those are alike."""
+    if len(paths) < 2:
+        raise InputError("compare needs at least two inputs")
+    places = [path.resolve() for path in paths]
+    if repeated := [path for path, place in zip(paths, places, strict=True) if places.count(place) > 1]:
+        raise InputError(f"{repeated[-1]}: is given twice")
+    names = [place.name for place in places]
+    return names if len(set(names)) == len(names) else [str(path) for path in paths]
+
+
+def _for_each(files: Sequence[Path], paths: Sequence[Path], option: str) -> Sequence[Path | None]:
+    if len(files) == len(paths):
+        return files
+    if len(files) > 1:
+        raise InputError(
+            f"{option}: given {len(files)} times for {len(paths)} inputs; give one, or one for each"
+        )
+    return [files[0] if files else None] * len(paths)

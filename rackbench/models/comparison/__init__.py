@@ -1,0 +1,1 @@
+"""Sets runs against each other at like settings."""

@@ -1,0 +1,76 @@
+"""Intervals that allow for what a second run would have given, and the test of a difference."""
+
+import math
+
+import numpy as np
+
+from rackbench.models.comparison.results import Difference, Figure, Side
+from rackbench.models.result import Interval
+
+# Standard deviations between runs, which no single run can show.
+FLOOR_SHARE = 0.01
+FLOOR_K = 0.5
+FLOOR_HUMIDITY_PCT = 1.0
+
+_Z = 1.96
+_ALPHA = 0.05
+
+
+def with_floor(value: float, within: Interval | None, floor: float | None = None) -> Figure:
+    """`floor` is in the unit of the value; by default it is a share of the value."""
+    own = max(value - within[0], within[1] - value) if within else 0.0
+    return _around(value, math.hypot(own, _Z * (FLOOR_SHARE * abs(value) if floor is None else floor)))
+
+
+def margin(figure: Figure | Difference) -> float:
+    return figure.interval[1] - figure.value
+
+
+def scaled(figure: Figure, factor: float) -> Figure:
+    return _around(figure.value * factor, margin(figure) * factor)
+
+
+def ratio(top: Figure, bottom: Figure) -> Figure:
+    value = top.value / bottom.value
+    return _around(value, math.hypot(margin(top), value * margin(bottom)) / bottom.value)
+
+
+def less(first: Figure, second: Figure) -> Figure:
+    return _around(first.value - second.value, math.hypot(margin(first), margin(second)))
+
+
+def differences(reference: Side, others: list[Side], key: str) -> list[Difference]:
+    """Holm's correction keeps many runs from yielding a difference by chance."""
+    others = [side for side in others if key in side.figures and key in reference.figures]
+    if not others:
+        return []
+    from statsmodels.stats.multitest import multipletests
+
+    p_values = [_p_value(side.figures[key], reference.figures[key]) for side in others]
+    corrected = multipletests(p_values, method="holm")[1] if len(others) > 1 else p_values
+    return [
+        Difference(
+            side=side.name,
+            figure=key,
+            **dict(less(side.figures[key], reference.figures[key])),
+            p_value=p_value,
+            beyond_noise=bool(p_value < _ALPHA),
+        )
+        for side, p_value in zip(others, corrected, strict=True)
+    ]
+
+
+def _p_value(first: Figure, second: Figure) -> float:
+    """Cochran's Q, which for two estimates is the z test of their difference."""
+    from statsmodels.stats.meta_analysis import combine_effects
+
+    if first.value == second.value:
+        return 1.0
+    values = np.array([first.value, second.value]) / (scale := max(abs(first.value), abs(second.value)))
+    errors = np.maximum(np.array([margin(first), margin(second)]) / _Z / scale, 1e-6)
+    with np.errstate(all="ignore"):  # in its estimates of random effects, which go unused
+        return float(combine_effects(values, errors**2).test_homogeneity().pvalue)
+
+
+def _around(value: float, half_width: float) -> Figure:
+    return Figure(value=value, interval=(value - half_width, value + half_width))

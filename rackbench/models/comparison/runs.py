@@ -1,0 +1,145 @@
+"""All that a comparison keeps of a run, so that only one recording is in memory at a time."""
+
+from dataclasses import dataclass, replace
+
+from rackbench.core.rows import JOB
+from rackbench.models.comparison.figures import Figures, gpu_mean, heat_figures, work_figures
+from rackbench.models.comparison.noise import scaled, with_floor
+from rackbench.models.comparison.results import Conditions, Figure, Side, Throttle
+from rackbench.models.cost.hourly import find_cost
+from rackbench.models.cost.results import Cost
+from rackbench.models.findings import Findings
+from rackbench.models.performance.kinds import is_steady_load, not_by_caps
+from rackbench.models.performance.results import StageFigures
+from rackbench.models.performance.work import progress_in
+from rackbench.models.pricing import price, system_at
+from rackbench.models.study import Study
+
+_COVERED_SHARE = 0.999  # a stage ends with its last report, a moment before its time is up
+
+
+@dataclass(frozen=True)
+class Run:
+    stages: list[Side]  # those under steady load
+    equipment: str | None  # equal for two runs of one rack; None without a site file
+
+
+def summarize_run(name: str, workload: str | None, study: Study, findings: Findings, window_s: float) -> Run:
+    """Of a run with several curves, the first."""
+    curve = findings.curves[0] if findings.curves else None
+    stages = [
+        stage
+        for stage in study.stretches
+        if is_steady_load(stage.kind) and stage.start and (curve is None or stage.number in curve.stages)
+    ]
+    sides = [_side(name, workload, study, findings, stage, window_s) for stage in stages]
+    site, variant = study.recording.site, curve.variant if curve else None
+    racks = [(rack.name, rack.cooling, rack.gpus) for rack in findings.racks]
+    nodes = [rack.nodes for rack in study.racks]
+    return Run(sides, repr((site.name, racks, nodes, variant)) if site else None)
+
+
+def _side(
+    name: str, workload: str | None, study: Study, findings: Findings, stage: StageFigures, window_s: float
+) -> Side:
+    job = next((each.job for each in study.stages if each.number == stage.number), JOB)
+    gpus = _working_gpus(study, stage)
+    cost = study.attempt(None, lambda: price(study, stage))
+    heats = [rack.heat.stages for rack in findings.racks if rack.heat]
+    heat = [each for stages in heats for each in stages if each.number == stage.number]
+    figures = work_figures(study, stage, gpus, cost)
+    if len(heat) == len(study.racks):
+        figures |= heat_figures(heat, gpus, stage.power_w)
+    measured = _work_in_window(study, stage, job, window_s)
+    if gpus and "throughput" in figures:
+        work = measured or scaled(figures["throughput"], window_s)
+        figures["window_work_per_gpu"] = scaled(work, 1 / gpus)
+    return Side(
+        name=name,
+        simulated=findings.simulated,
+        cooling=", ".join(sorted({rack.cooling for rack in findings.racks if rack.cooling})) or None,
+        racks=len(study.racks),
+        gpus=gpus,
+        stage=stage.number,
+        start=stage.start,
+        recorded_s=(stage.end - stage.start).total_seconds() if stage.start and stage.end else 0,
+        settled=stage.settled,
+        stopped=stage.status != "done",
+        throttled=_throttled(study, findings, stage),
+        conditions=_conditions(study, stage, job, workload, figures),
+        figures=figures,
+        window_measured=measured is not None,
+        throttle=_throttle(findings, gpus),
+        cost=cost,
+        per_rack_share_of_cost=_per_rack_share(study, stage, cost),
+        problems=findings.problems,
+    )
+
+
+def _working_gpus(study: Study, stage: StageFigures) -> int | None:
+    """A job on some of the nodes has only their GPUs."""
+    gpus, nodes = (
+        [rack.gpu_count or 0 for rack in study.racks],
+        [rack.node_count or 0 for rack in study.racks],
+    )
+    if not (gpus and all(gpus) and all(nodes)):
+        return None
+    used = next((each.nodes for each in study.stages if each.number == stage.number), None)
+    return round(sum(gpus) * min((used or sum(nodes)) / sum(nodes), 1))
+
+
+def _conditions(
+    study: Study, stage: StageFigures, job: str, workload: str | None, figures: Figures
+) -> Conditions:
+    gpus = {gpu for rack in study.racks for gpu in rack.gpus}
+    models = {text for entity, text in study.recording.fact_texts("model").items() if entity in gpus}
+    limit, inlet = gpu_mean(study, stage, "power_limit_w"), figures.get("inlet_air_c")
+    units = study.recording.fact_texts("work_unit")
+    return Conditions(
+        job=workload or (job if job != JOB else None),
+        work_unit=units.get(job) or units.get(JOB),
+        gpu_model=", ".join(sorted(models)) or None,
+        load=stage.load,
+        load_set_by_cap=not_by_caps(stage.control) is None and bool(stage.control or stage.cap_w),
+        cap_w=stage.cap_w or (limit.value if limit else None),
+        ambient_c=inlet.value if inlet else None,
+        power_measured_at=study.power.measured_at if study.power else None,
+    )
+
+
+def _work_in_window(study: Study, stage: StageFigures, job: str, window_s: float) -> Figure | None:
+    """From the start of the stage. None unless the job reported through the whole window."""
+    if not (stage.start and stage.end):
+        return None
+    start_s = stage.start.timestamp()
+    progress = progress_in(study.telemetry.points(job, "throughput"), start_s, stage.end.timestamp())
+    if progress is None or progress.duration_s < _COVERED_SHARE * window_s:
+        return None
+    return with_floor(float(progress.at(progress.times_s[:1] + window_s)[0]), None)
+
+
+def _throttled(study: Study, findings: Findings, stage: StageFigures) -> bool | None:
+    if not (throttling := findings.throttling):
+        return None
+    return stage.number in throttling.stages if study.stages else throttling.found
+
+
+def _throttle(findings: Findings, gpus: int | None) -> Throttle | None:
+    if not (found := findings.throttling):
+        return None
+    return Throttle(
+        gpus=len(found.gpus),
+        clock_lost=max((gpu.clock_lost for gpu in found.gpus if gpu.clock_lost is not None), default=None),
+        after_load_s=found.after_load_s,
+        work_before_per_gpu=found.work_before / gpus if found.work_before is not None and gpus else None,
+    )
+
+
+def _per_rack_share(study: Study, stage: StageFigures, cost: Cost | None) -> float | None:
+    """What the same nodes would cost more in twice the racks."""
+    if not (cost and cost.per_year and study.recording.costs):
+        return None
+    system = system_at(study, stage)
+    return (
+        find_cost(study.recording.costs, replace(system, racks=2 * system.racks)).per_year / cost.per_year - 1
+    )

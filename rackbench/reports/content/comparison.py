@@ -1,0 +1,216 @@
+"""Runs set against each other, in words and tables."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from rackbench.core.units import format_duration
+from rackbench.models.comparison.noise import FLOOR_K, FLOOR_SHARE, margin
+from rackbench.models.comparison.results import Comparison, Difference, Figure, Side
+from rackbench.reports.sections import (
+    LIMITS,
+    Block,
+    Bullets,
+    Column,
+    KeyFigure,
+    Paragraph,
+    Part,
+    Section,
+    Table,
+)
+from rackbench.reports.wording import (
+    as_given,
+    batch_of_work,
+    blank_or,
+    capitalized,
+    number,
+    percent,
+    utc,
+    whole_percent,
+)
+
+
+class _Row(NamedTuple):
+    key: str
+    label: str
+    unit: str = ""
+    scale: float = 1
+
+
+_HEAT_ROWS = [
+    _Row("gpu_c", "GPU temperature", "°C"),
+    _Row("hotspot_k", "Hottest GPU over median", "K"),
+    _Row("supply_c", "Coolant supply", "°C"),
+    _Row("delta_t_k", "Coolant delta-T", "K"),
+    _Row("inlet_air_c", "Inlet air", "°C"),
+    _Row("humidity_pct", "Relative humidity, %"),
+    _Row("fan_rpm", "Fan speed, rpm"),
+    _Row("fan_speed_pct", "Fan speed, % of most"),
+    _Row("room_heat_per_gpu_w", "Room heat per GPU", "W"),
+    _Row("room_heat_per_kw_w", "Room heat per kW", "W"),
+]
+_METHOD = (
+    f"± is a 95% interval: the scatter within a run, and a floor of {FLOOR_SHARE:.0%} or {FLOOR_K:g} K "
+    "between runs. Prices are taken as given."
+)
+_FANS = "Fan power is not metered apart: it is in the power outside GPUs, with CPUs and conversion losses."
+_FLIPS_HOLD = "Each line moves one input and keeps the work per GPU. None checks that a cooler can carry it."
+
+
+def describe_comparison(comparison: Comparison) -> Part:
+    names = [side.name for side in comparison.sides]
+    return Part(
+        title=" against ".join(reversed(names) if comparison.same_rack else names),
+        simulated=comparison.simulated,
+        conditions=(
+            "Runs of one rack: the latest against earlier."
+            if comparison.same_rack
+            else "Each run at the highest setting that all share, or else the nearest."
+        ),
+        caution="",
+        recommendation=comparison.verdict.summary,
+        figures=list(_key_figures(comparison)),
+        sections=list(_sections(comparison)),
+    )
+
+
+def _work_rows(comparison: Comparison) -> list[_Row]:
+    sides = comparison.sides
+    units = {side.conditions.work_unit for side in sides} - {None}
+    unit = next(iter(units)) if len(units) == 1 else "units"
+    currencies = {side.cost.currency for side in sides if side.cost}
+    currency = next(iter(currencies)) if len(currencies) == 1 else "Cost"
+    costs = [side.cost.per_unit_of_work for side in sides if side.cost and side.cost.per_unit_of_work]
+    batch, batch_name = batch_of_work(min(costs, default=1))
+    works = [figure.value for side in sides if (figure := side.figures.get("window_work_per_gpu"))]
+    in_millions = min(works, default=0) >= 1e6
+    work = f"{'Million ' if in_millions else ''}{unit} per GPU in {format_duration(comparison.window_s)}"
+    return [
+        _Row("cost_per_unit_of_work", f"{currency} per {batch_name} {unit}", scale=batch),
+        _Row("throughput_per_gpu", capitalized(f"{unit}/s per GPU")),
+        _Row("throughput_per_kw", capitalized(f"{unit}/s per kW")),
+        _Row("throughput", capitalized(f"{unit}/s in all")),
+        _Row("window_work_per_gpu", capitalized(work), scale=1e-6 if in_millions else 1),
+        _Row("power_per_rack_w", "Power per rack", "kW", 1e-3),
+        _Row("power_per_gpu_w", "Power per GPU", "W"),
+        _Row("other_power_per_gpu_w", "Of it outside GPUs", "W"),
+        _Row("clock_mhz", "GPU clock, MHz"),
+    ]
+
+
+def _key_figures(comparison: Comparison) -> Iterator[KeyFigure]:
+    """The figure that decides, for each side."""
+    for row in _work_rows(comparison):
+        if row.key == comparison.verdict.basis:
+            for side in comparison.sides:
+                yield KeyFigure(side.name, _written(side.figures[row.key], row), [row.label])
+
+
+def _sections(comparison: Comparison) -> Iterator[Section]:
+    if comparison.flips:
+        flips = Bullets([flip.summary for flip in comparison.flips])
+        yield Section("Where the choice flips", [flips, Paragraph(_FLIPS_HOLD)])
+    yield Section(
+        "Conditions", list(_conditions(comparison)), "warning" if comparison.mismatches else "plain"
+    )
+    tables = [
+        _figures(comparison, _work_rows(comparison), "Work, power and cost", _FANS),
+        _figures(comparison, _HEAT_ROWS, "Heat"),
+        _throttling(comparison.sides),
+    ]
+    yield Section("Side by side", [Paragraph(_METHOD), *(each for each in tables if each.columns[0].cells)])
+    if comparison.caveats:
+        yield Section(LIMITS, [Bullets(comparison.caveats)], "warning")
+
+
+def _conditions(comparison: Comparison) -> Iterator[Block]:
+    sides = comparison.sides
+    differing = [
+        f"{capitalized(each.what)} differs: "
+        + ", ".join(f"{value} ({side.name})" for side, value in zip(sides, each.values, strict=True))
+        + "."
+        for each in comparison.mismatches
+    ]
+    lines = differing or ["No recorded condition differs."]
+    if comparison.unchecked:
+        lines.append(f"Not recorded in every run, so not checked: {', '.join(comparison.unchecked)}.")
+    yield Bullets(lines)
+    yield _by_side(
+        sides,
+        {
+            "Cooling": lambda side: side.cooling or "",
+            "GPUs": lambda side: blank_or(side.gpus, str),
+            "Load": lambda side: blank_or(side.conditions.load, whole_percent),
+            "Cap per GPU": lambda side: blank_or(side.conditions.cap_w, "{:,.0f} W".format),
+            "Began": lambda side: blank_or(side.start, lambda start: utc(start, "%Y-%m-%d %H:%M")),
+            "Held for": lambda side: format_duration(side.recorded_s),
+            "PUE (assumed)": _pue,
+            "Capital a year (assumed)": _capital,
+        },
+    )
+
+
+def _pue(side: Side) -> str:
+    inputs = side.cost.inputs if side.cost else []
+    return next((as_given(each.value) for each in inputs if each.name == "PUE"), "")
+
+
+def _capital(side: Side) -> str:
+    lines = [line.per_year for line in side.cost.lines if line.kind == "capital"] if side.cost else []
+    return f"{sum(lines):,.0f} {side.cost.currency}" if lines and side.cost else ""
+
+
+def _throttling(sides: list[Side]) -> Table:
+    rows: dict[str, Callable[[Side], str]] = {
+        "GPUs that throttled": lambda side: str(side.throttle.gpus) if side.throttle else "unknown",
+        "Worst clock reduction": lambda side: blank_or(
+            side.throttle.clock_lost if side.throttle else None, percent
+        ),
+        "Time to the first": lambda side: blank_or(
+            side.throttle.after_load_s if side.throttle else None, format_duration
+        ),
+        "Work per GPU before it": lambda side: blank_or(
+            side.throttle.work_before_per_gpu if side.throttle else None, number
+        ),
+    }
+    return _by_side(sides, rows, "Throttling, over the whole of each run")
+
+
+def _by_side(sides: list[Side], rows: dict[str, Callable[[Side], str]], title: str = "") -> Table:
+    rows = {label: cell for label, cell in rows.items() if any(map(cell, sides))}
+    columns = [Column(side.name, [cell(side) or "-" for cell in rows.values()]) for side in sides]
+    return Table([Column("", list(rows), numeric=False), *columns], title)
+
+
+def _figures(comparison: Comparison, rows: list[_Row], title: str, note: str = "") -> Table:
+    sides = comparison.sides
+    rows = [row for row in rows if any(row.key in side.figures for side in sides)]
+    gaps = {(each.side, each.figure): each for each in comparison.differences}
+    columns = [Column("", [row.label for row in rows], numeric=False)]
+    columns += [Column(side.name, [_cell(side, row) for row in rows]) for side in sides]
+    for side in sides[1:]:
+        cells = [_gap(gaps.get((side.name, row.key)), row) for row in rows]
+        columns.append(Column(f"{side.name} less {sides[0].name}", cells, detail=len(sides) > 2))
+    return Table(columns, title, note)
+
+
+def _cell(side: Side, row: _Row) -> str:
+    if row.key not in side.figures:
+        return "-"
+    projected = row.key == "window_work_per_gpu" and not side.window_measured
+    return _written(side.figures[row.key], row) + (", projected" if projected else "")
+
+
+def _gap(gap: Difference | None, row: _Row) -> str:
+    if gap is None:
+        return ""
+    if not gap.beyond_noise:
+        return "within noise"
+    # A difference of temperatures is in kelvin.
+    return ("+" if gap.value > 0 else "") + _written(gap, row._replace(unit=row.unit.replace("°C", "K")))
+
+
+def _written(figure: Figure | Difference, row: _Row) -> str:
+    """The value to the places of its margin's second digit."""
+    spread = number(margin(figure) * row.scale, digits=2)
+    places = len(spread.partition(".")[2])
+    return f"{figure.value * row.scale:,.{places}f} ± {spread} {row.unit}".strip()
