@@ -10,7 +10,7 @@ from rackbench.models.findings import Findings, StageFindings
 from rackbench.models.performance.kinds import not_by_caps
 from rackbench.models.performance.sweep import RUN_TO_RUN_NOISE
 from rackbench.models.result import NotEnoughEvidence
-from rackbench.models.sizing.demand import unmetered_w
+from rackbench.models.sizing.demand import diversity_w, unmetered_w
 from rackbench.models.sizing.limits import how_many
 from rackbench.models.sizing.results import Budget, CapOption, RackSizing
 from rackbench.models.study import Study
@@ -103,7 +103,10 @@ def _peak_w(study: Study, stage: StageFindings) -> float:
         raise NotEnoughEvidence("its peak draw was not measured")
     slots = study.telemetry.slots(stage.measured_from.timestamp(), stage.end.timestamp())
     peak_w = float(np.fmax.reduce(study.draw.total_w[slots], initial=stage.power_w))
-    return peak_w + sum(unmetered_w(rack, study.draw.measured_at) for rack in study.racks)
+    level = study.draw.measured_at
+    return peak_w + sum(
+        unmetered_w(rack, level) + (diversity_w(study, rack, slots) or 0) for rack in study.racks
+    )
 
 
 def _caveats(best: CapOption, options: list[CapOption], repeats: list[StageFindings]) -> list[str]:

@@ -2,17 +2,23 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from rackbench.models.facility.power import Mask
 from rackbench.models.facility.results import Headroom, Level
 from rackbench.models.findings import RackFindings
 from rackbench.models.result import NotEnoughEvidence
 from rackbench.models.study import Study
 from rackbench.models.topology import RackParts
 
+_BUSY_SHARE = 0.7  # of the busiest node's peak; a node that stayed below it was never busy
+
 
 @dataclass(frozen=True)
 class Demand:
     nodes: int
-    peak_w: float
+    peak_w: float  # as measured
+    diversity_w: float | None  # what it would gain if all nodes peaked together; None if they were not read
     mean_w: float
     liquid_share: float  # each share is the high end of its interval, so the two add up to more than 1
     air_share: float
@@ -21,7 +27,7 @@ class Demand:
 
     @property
     def node_w(self) -> float:
-        return self.peak_w / self.nodes
+        return (self.peak_w + (self.diversity_w or 0)) / self.nodes
 
 
 def find_demand(study: Study, rack: RackParts, found: RackFindings, own: Headroom | None) -> Demand:
@@ -37,7 +43,30 @@ def find_demand(study: Study, rack: RackParts, found: RackFindings, own: Headroo
     split = _heat_split(found)
     liquid_share, air_share = split or (1.0, 1.0)
     doubts = _doubts(study, power.measured_at)
-    return Demand(rack.node_count, peak_w, power.mean_w + other_w, liquid_share, air_share, not split, doubts)
+    hidden_w = diversity_w(study, rack, study.loaded)
+    if hidden_w is None and not any(stage.load for stage in study.stages):
+        doubts.append("No node's own draw was read, so all are taken to have been busy at the peak.")
+    return Demand(
+        rack.node_count, peak_w, hidden_w, power.mean_w + other_w, liquid_share, air_share, not split, doubts
+    )
+
+
+def diversity_w(study: Study, rack: RackParts, during: Mask | slice) -> float | None:
+    """The nodes' own peaks less their joint peak. Taking turns is luck, which the next job may not have."""
+    telemetry = study.telemetry
+    metered = set(telemetry.entities("power_w"))
+    if rack.nodes and metered.issuperset(rack.nodes):
+        groups = {node: [node] for node in rack.nodes}
+    else:
+        groups = {}
+        for gpu in filter(metered.__contains__, rack.gpus):
+            groups.setdefault(gpu.rpartition("/")[0], []).append(gpu)
+    nodes_w = np.array([telemetry.levels("power_w", each)[:, during].sum(axis=0) for each in groups.values()])
+    if not groups or not np.isfinite(joint_w := nodes_w.sum(axis=0)).any():
+        return None
+    peaks_w = nodes_w[:, np.isfinite(joint_w)].max(axis=1)
+    busy_w = np.where(peaks_w < _BUSY_SHARE * peaks_w.max(), peaks_w.max(), peaks_w)
+    return max(float(busy_w.sum() - np.nanmax(joint_w)), 0)
 
 
 def unmetered_w(rack: RackParts, measured_at: Level) -> float:

@@ -8,6 +8,7 @@ from rackbench.core.settings.circuits import Redundancy
 from rackbench.core.settings.racks import MAX_2N_SIDES, Rack
 from rackbench.core.settings.site import Site
 from rackbench.core.tables import Recording
+from rackbench.core.units import format_power
 from rackbench.models.analysis import findings_of
 from rackbench.models.findings import RackFindings
 from rackbench.models.result import NotEnoughEvidence
@@ -21,6 +22,7 @@ from rackbench.models.study import Study
 from rackbench.models.topology import RackParts
 
 WARMER_BY_K = 5
+_NOTABLE_SHARE = 0.01
 _WARMER_WATER = "Warmer water may lower the cooler's rating and send more heat to the room."
 
 
@@ -95,7 +97,7 @@ class _Sizer:
         nodes = attempt("rack", lambda: fit(checks, demand.node_w, [*doubts, *supply.doubts(rack)]))
         if nodes and not nodes.count:
             return Layout(rack=nodes, hall=None, missing={"hall": "Not one node fits in a rack."})
-        rack_w = (nodes.power_w if nodes else demand.peak_w) * self._site.hall.diversity
+        rack_w = (nodes.power_w if nodes else demand.nodes * demand.node_w) * self._site.hall.diversity
         hall = attempt("hall", lambda: fit(list(hall_limits(self._site, demand, rack_w)), rack_w, doubts))
         return Layout(rack=nodes, hall=hall, missing=missing)
 
@@ -169,8 +171,10 @@ def _against(rack: Rack, redundancy: Redundancy) -> str | None:
 
 def _notes(found: RackFindings, demand: Demand, nodes: Fit | None) -> Iterator[str]:
     if nodes and nodes.count > demand.nodes:
-        yield "More nodes than were tested: check the coolant flow, the outlets and the floor load, then ramp again."
+        yield "More nodes than were tested: check coolant flow, outlets and floor load, then ramp again."
     if nodes and nodes.count < demand.nodes:
         yield "Switches and pumps are spread over the nodes, but stay when nodes leave. Measure again after."
+    if demand.diversity_w and demand.diversity_w > _NOTABLE_SHARE * demand.peak_w:
+        yield f"{format_power(demand.diversity_w)} is added, since the nodes never all peaked at once."
     if demand.split_assumed and found.cooling:
         yield "The split of heat was not measured, so the liquid and the air are each held to all of it."

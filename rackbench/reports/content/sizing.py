@@ -8,8 +8,9 @@ from rackbench.reports import wording
 from rackbench.reports.sections import Block, Bullets, Column, KeyFigure, Paragraph, Part, Section, Table
 
 _METHOD = (
-    "Each node is given an equal share of the highest draw that was read under load, and all nodes peak "
-    "together. The electrical limit is that of the headroom: derated, after the loss of a side, and with the "
+    "Each node is given an equal share of the highest draw that was read under load, raised as if all "
+    "nodes peaked together. "
+    "The electrical limit is that of the headroom: derated, after the loss of a side, and with the "
     "measured imbalance and power factor. Diversity counts only between racks, where the site declares it. "
     "Stranded is what a limit has left once the tightest one is reached."
 )
@@ -60,9 +61,9 @@ def _advice(sized: RackSizing) -> str:
         )
     fits = {"the rack": rack, "the hall": hall}
     unchecked = [
-        f"{', '.join(fit.unchecked)} for {name}" for name, fit in fits.items() if fit and fit.unchecked
+        f"in {name}: {', '.join(fit.unchecked)}" for name, fit in fits.items() if fit and fit.unchecked
     ]
-    return " ".join([*sentences, *([f"Not checked: {'; '.join(unchecked)}."] if unchecked else [])])
+    return " ".join([*sentences, *([f"Not checked {'; '.join(unchecked)}."] if unchecked else [])])
 
 
 def _count(fit: Fit, noun: str) -> str:
