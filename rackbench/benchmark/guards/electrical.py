@@ -74,4 +74,5 @@ def _phase_va(feed: Feed, guards: list[Guard], readings: Readings) -> Floats:
             line = last_step if feed.phases == 3 and last_step in ("L1", "L2", "L3") else ""
             currents_a[line] = max(currents_a.get(line, 0.0), min(latest.value, latest.before))
     by_phase_a = [currents_a.get(f"L{phase + 1}", currents_a.get("", 0.0)) for phase in range(feed.phases)]
-    return np.array(by_phase_a, dtype=float) * float(va_per_a(feed) / feed.phases)
+    by_phase_va: Floats = np.array(by_phase_a) * va_per_a(feed) / feed.phases
+    return by_phase_va
