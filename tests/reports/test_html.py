@@ -95,6 +95,14 @@ def test_a_fault_is_marked_on_the_timeline(report):
         assert page.locator("#timeline-1").get_by_text("Pump fault", exact=True).is_visible()
 
 
+def test_an_early_onset_keeps_its_label_inside_the_chart(report):
+    early = ramp().throttling.model_copy(update={"time": START + timedelta(seconds=30)})
+    with report(ramp(throttling=early)) as page:
+        timeline = page.locator("#timeline-1")
+        label, line = timeline.get_by_text("Throttling begins"), timeline.locator(".mark-line path").first
+        assert label.bounding_box()["x"] > line.bounding_box()["x"]
+
+
 def test_in_print_nothing_is_wider_than_the_paper(report):
     with report(ramp()) as page:
         page.emulate_media(media="print")

@@ -17,6 +17,7 @@ LEGEND = alt.Legend(symbolOpacity=1, symbolType="stroke", symbolStrokeWidth=2, s
 DASHES = [[1, 0], [1, 0], [6, 4], [1, 4]]  # in gray print, only the first two colors differ enough
 LABEL_LEFT = "max(0, scale('x', datum.time))"  # a zoom into a stage keeps its name in view
 LABEL_FITS = f"scale('x', datum.end) - {LABEL_LEFT} > 9 * length(datum.label) ? 1 : 0"
+NEAR_LEFT_EDGE = "scale('x', datum.time) < 120"
 TICKS = {
     "milliseconds": "%H:%M:%S.%L",
     "seconds": "%H:%M:%S",
@@ -121,7 +122,12 @@ def _onset_marks(onset: alt.Chart, x: alt.X, labeled: bool) -> list[alt.Chart]:
         color=RED, strokeWidth=1.5, y=LABEL_STRIP_PX * labeled, y2=PANEL_HEIGHT_PX, clip=True
     ).encode(x=x)
     label = onset.mark_text(
-        text="Throttling begins", color=RED, align="right", dx=-5, y=PANEL_HEIGHT_PX - 9, clip=True
+        text="Throttling begins",
+        color=RED,
+        align=alt.ExprRef(f"{NEAR_LEFT_EDGE} ? 'left' : 'right'"),
+        dx=alt.ExprRef(f"{NEAR_LEFT_EDGE} ? 5 : -5"),
+        y=PANEL_HEIGHT_PX - 9,
+        clip=True,
     )
     return [rule, label.encode(x=x)] if labeled else [rule]
 
