@@ -8,12 +8,15 @@ from rackbench.api.documents import FORMATS, Units, write_document
 from rackbench.api.outputs import require_suffix
 from rackbench.models.findings import Findings
 from rackbench.reports.content.parts import FULL, describe
+from rackbench.reports.vega import start_bundling
 
 
 def report(
     path: Path, out: Path, site: Path | None = None, costs: Path | None = None, units: Units = "si"
 ) -> Findings:
     require_suffix(out, FORMATS)
+    if out.suffix.lower() == ".html":
+        start_bundling()
     findings = analyze(path, site, costs)
     write_report([findings], out, units)
     return findings

@@ -5,7 +5,17 @@ from dataclasses import replace
 
 from rackbench.core.conversion import Conversion, conversion
 from rackbench.models.timeline import Trace
-from rackbench.reports.sections import Block, Bullets, Chart, Column, Paragraph, Part, Table, TimelinePlot
+from rackbench.reports.sections import (
+    Block,
+    Bullets,
+    Chart,
+    Column,
+    HeatMapPlot,
+    Paragraph,
+    Part,
+    Table,
+    TimelinePlot,
+)
 
 
 def _from_si(unit: str, metric: str) -> Conversion:
@@ -47,6 +57,10 @@ def _block(block: Block) -> Block:
         case Chart(plot=TimelinePlot() as plot):
             timeline = plot.timeline.model_copy(update={"traces": list(map(_trace, plot.timeline.traces))})
             return replace(block, plot=replace(plot, timeline=timeline))
+        case Chart(plot=HeatMapPlot(heat_map=heat_map)):
+            unit, to_us = _UNITS[heat_map.unit]
+            update = {"unit": unit, "values": [_values(row, to_us) for row in heat_map.values]}
+            return replace(block, plot=HeatMapPlot(heat_map.model_copy(update=update)))
     return block
 
 
@@ -73,12 +87,13 @@ def _numbers(text: str, unit: str) -> str:
     return re.sub(rf"(± ?)?({_NUMBER})", convert, text)
 
 
+def _values(values: list[float | None], to_us: Conversion) -> list[float | None]:
+    return [None if value is None else round(to_us.apply(value), 2) for value in values]
+
+
 def _trace(trace: Trace) -> Trace:
     if trace.unit not in _UNITS:
         return trace
     unit, to_us = _UNITS[trace.unit]
-    values = {
-        name: [None if value is None else round(to_us.apply(value), 2) for value in getattr(trace, name)]
-        for name in ("low", "mean", "high")
-    }
+    values = {name: _values(getattr(trace, name), to_us) for name in ("low", "mean", "high")}
     return trace.model_copy(update={"unit": unit, **values})
