@@ -135,9 +135,10 @@ def test_figures_are_numbers_and_names_are_not():
     ]
     part = replace(describe(nothing_found(), FULL), sections=[Section("A/B: [test]", [Table(columns)])])
     table = fastexcel.read_excel(render_workbook([part])).load_sheet(1, header_row=2).to_polars()
+    assert "Current, A" in table.columns
     assert table.rows() == [
-        ("12", 1234.5, 0.435, 7.7, 1.4, 45.2, "900 W"),
-        ("007", -0.05, None, 20.3, 1.6, 44.0, "2.2 kW"),
+        ("12", 1234.5, 0.435, 7.7, 1.4, 45.2, 900, "W"),
+        ("007", -0.05, None, 20.3, 1.6, 44.0, 2.2, "kW"),
     ]
 
 

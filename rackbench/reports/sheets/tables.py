@@ -7,9 +7,8 @@ from dataclasses import replace
 from rackbench.reports.sections import Column, Table
 from rackbench.reports.sheets.sheet import HEADER, LEFT, MARKED, NOTE, RIGHT, Cell, Sheet
 
-FIGURE = re.compile(
-    r"(?P<number>[+-]?(?:0|[1-9][0-9,]{0,18})(?:\.(?P<decimals>[0-9]+))?)(?P<unit>%| [A-Za-z°/]+|)"
-)
+NUMBER = r"[+-]?(?:0|[1-9][0-9]{0,2}(?:,?[0-9]{3}){0,4})(?:\.[0-9]+)?%?"
+FIGURE = re.compile(rf"({NUMBER})(?: ± ({NUMBER}))?(?:,? ([A-Za-z°/]+))?")
 NARROWEST, WIDEST = 11, 60
 
 
@@ -29,31 +28,36 @@ def write_table(sheet: Sheet, table: Table) -> None:
 
 
 def _columns(table: Table) -> Iterator[Column]:
-    """A figure's margin gets a column of its own, so that both are numbers."""
     for column in table.filled_columns():
-        if column.numeric and any(" ± " in cell for cell in column.cells):
-            figures, _, margins = zip(*(cell.partition(" ± ") for cell in column.cells), strict=True)
-            yield from (replace(column, cells=figures), Column("±", margins))
-        else:
-            yield column
+        yield from _split(column) if column.numeric else [column]
+
+
+def _split(column: Column) -> Iterator[Column]:
+    """Margins and units move out of the figures' cells, so that those hold numbers."""
+    matches = [FIGURE.fullmatch(text) for text in column.cells]
+    pieces = [
+        each.groups("") if each else (text, "", "") for text, each in zip(column.cells, matches, strict=True)
+    ]
+    figures, margins, units = zip(*pieces, strict=True)
+    shared = units[0] if len(set(units)) == 1 else ""
+    yield Column(", ".join(filter(None, (column.heading, shared))), figures)
+    if any(margins):
+        yield Column("±", margins)
+    if any(units) and not shared:
+        yield Column("", units, numeric=False)
 
 
 def _cells(column: Column) -> list[Cell]:
     if not column.numeric:
         return [Cell(text, LEFT) for text in column.cells]
-    figures = [FIGURE.fullmatch(text) for text in column.cells]
-    # As numbers, 900 W and 1.2 kW would sort and add up wrongly.
-    one_unit = len({figure["unit"] for figure in figures if figure}) == 1
-    return [
-        _number(figure) if figure and one_unit else Cell(text, RIGHT)
-        for text, figure in zip(column.cells, figures, strict=True)
-    ]
+    return [_number(text) if re.fullmatch(NUMBER, text) else Cell(text, RIGHT) for text in column.cells]
 
 
-def _number(figure: re.Match[str]) -> Cell:
-    value, unit = float(figure["number"].replace(",", "")), figure["unit"]
-    look = "#,##0" if "," in figure["number"] else "0"
-    look += "." + "0" * len(figure["decimals"]) if figure["decimals"] else ""
-    look += unit if unit in ("", "%") else f'"{unit}"'
-    look = f"+{look}" if figure["number"].startswith("+") else look
-    return Cell(value / 100 if unit == "%" else value, {**RIGHT, "num_format": look})
+def _number(text: str) -> Cell:
+    digits = text.removesuffix("%")
+    value, decimals = float(digits.replace(",", "")), len(digits.partition(".")[2])
+    look = ("#,##0" if "," in text else "0") + ("." + "0" * decimals if decimals else "")
+    look = f"+{look}" if text.startswith("+") else look
+    if text != digits:
+        value, look = value / 100, f"{look}%"
+    return Cell(value, {**RIGHT, "num_format": look})
