@@ -24,6 +24,9 @@ def compare_runs(runs: list[Run], window_s: float) -> Comparison:
     if why_costs_cannot_decide(sides):
         keys = [key for key in keys if key != "cost_per_unit_of_work"]
     verdict = judge(sides, mismatches, same_rack)
+    priced = verdict.basis == "cost_per_unit_of_work"
+    if priced and (provisos := _cost_provisos(sides)):
+        verdict = verdict.model_copy(update={"summary": " ".join([verdict.summary, *provisos])})
     return Comparison(
         simulated=any(side.simulated for side in sides),
         same_rack=same_rack,
@@ -33,7 +36,7 @@ def compare_runs(runs: list[Run], window_s: float) -> Comparison:
         unchecked=unchecked,
         sides=sides,
         differences=[each for key in keys for each in differences(sides[0], sides[1:], key)],
-        flips=_flips(runs, sides) if verdict.basis == "cost_per_unit_of_work" and not mismatches else [],
+        flips=_flips(runs, sides) if priced and verdict.outcome == "choose" and not mismatches else [],
         caveats=_caveats(sides, same_rack, window_s),
     )
 
@@ -52,10 +55,6 @@ def _caveats(sides: list[Side], same_rack: bool, window_s: float) -> list[str]:
     caveats = []
     if not same_rack and (reason := why_costs_cannot_decide(sides)):
         caveats.append(f"Cost does not decide here: {reason}.")
-    elif len({side.cooling for side in sides}) > 1 and len({_assumptions(side) for side in sides}) == 1:
-        caveats.append(
-            "The cooling differs but the capital and PUE do not. Pass --costs once for each input."
-        )
     if len({side.gpus for side in sides if side.gpus}) > 1:
         caveats.append("The GPU counts differ. A larger job loses more to communication, whatever cools it.")
     for side in sides:
@@ -68,6 +67,15 @@ def _caveats(sides: list[Side], same_rack: bool, window_s: float) -> list[str]:
             caveats.append(f"{side.name} throttled at this setting. `rackbench analyze` gives its safe load.")
         caveats += [f"{side.name}: {problem}" for problem in side.problems]
     return caveats
+
+
+def _cost_provisos(sides: list[Side]) -> list[str]:
+    """What would change a choice by cost stands in the verdict itself."""
+    if any(side.cost and "capital" in side.cost.leaves_out for side in sides):
+        return ["These costs leave out capital."]
+    if len({side.cooling for side in sides}) > 1 and len({_assumptions(side) for side in sides}) == 1:
+        return ["The cooling differs but the capital and PUE do not: pass --costs once for each input."]
+    return []
 
 
 def _assumptions(side: Side) -> tuple[tuple[str, float], ...]:

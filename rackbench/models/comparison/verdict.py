@@ -101,5 +101,7 @@ def _gap_in_words(side: Side, other: Side, gap: Difference) -> str:
     """`gap` is the other less the side."""
     base = other.figures[gap.figure].value
     size = f"{abs(gap.value) / base:.1%} ± {margin(gap) / base:.1%}"
+    if size.startswith("0.0%"):
+        return f"the {_WORDS[gap.figure]} of {side.name} is the same as that of {other.name}"
     direction = "lower" if gap.value > 0 else "higher"
     return f"the {_WORDS[gap.figure]} of {side.name} is {size} {direction} than that of {other.name}"
