@@ -54,7 +54,15 @@ class RackParts:
 
 def find_racks(recording: Recording, telemetry: Telemetry) -> list[RackParts]:
     declared = {rack.name: rack for rack in recording.site.racks} if recording.site else {}
-    metrics = ("power_w", "estimated_power_w", "current_a", "temp_c", "sm_clock_mhz", "supply_temp_c")
+    metrics: tuple[str, ...] = (
+        "power_w",
+        "estimated_power_w",
+        "current_a",
+        "temp_c",
+        "sm_clock_mhz",
+        "supply_temp_c",
+    )
+    metrics += ("clock_event_reasons", "thermal_throttle_s_total")
     members: dict[str, set[str]] = defaultdict(set)
     panels = {panel.entity for panel in recording.site.panels} if recording.site else set()
     for entity in (entity for metric in metrics for entity in telemetry.entities(metric)):

@@ -12,6 +12,7 @@ from rackbench.models.study import Study
 from rackbench.models.topology import RackParts
 
 _BUSY_SHARE = 0.7  # of the busiest node's peak; a node that stayed below it was never busy
+_BUSY_PCT, _BUSY_LIMIT_SHARE = 50, 0.3
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class Demand:
         return (self.peak_w + (self.diversity_w or 0)) / self.nodes
 
 
-def find_demand(study: Study, rack: RackParts, found: RackFindings, own: Headroom | None) -> Demand:
+def find_demand(
+    study: Study, rack: RackParts, found: RackFindings, own: Headroom | None, throttled: bool | None
+) -> Demand:
     """`own` is the rack's headroom without panels. It also sees the times in which only nodes were read."""
     power = found.power or study.power_of([rack])
     if not rack.node_count:
@@ -43,9 +46,13 @@ def find_demand(study: Study, rack: RackParts, found: RackFindings, own: Headroo
     split = _heat_split(found)
     liquid_share, air_share = split or (1.0, 1.0)
     doubts = _doubts(study, power.measured_at)
+    if throttled:
+        doubts.append("GPUs throttled, so the nodes may draw more once that is cured.")
     hidden_w = diversity_w(study, rack, study.loaded)
-    if hidden_w is None and not any(stage.load for stage in study.stages):
-        doubts.append("No node's own draw was read, so all are taken to have been busy at the peak.")
+    if not any(stage.load for stage in study.stages):
+        _require_gpus_worked(study, rack)
+        if hidden_w is None:
+            doubts.append("No node's own draw was read, so all are taken to have been busy at the peak.")
     return Demand(
         rack.node_count, peak_w, hidden_w, power.mean_w + other_w, liquid_share, air_share, not split, doubts
     )
@@ -88,6 +95,18 @@ def _require_every_node_busy(study: Study) -> None:
             raise NotEnoughEvidence(f"The job ran on only {busy} of the {total} nodes. Load them all.")
     if study.stages and not loaded:
         raise NotEnoughEvidence("Only idle time was recorded. Record the rack while it is busy.")
+
+
+def _require_gpus_worked(study: Study, rack: RackParts) -> None:
+    """With no stages, only the GPUs can tell that the recorded peak was no busy one."""
+
+    def highest(metric: str) -> float:
+        return float(np.fmax.reduce(study.telemetry.readings(metric, rack.gpus), axis=None, initial=np.nan))
+
+    if highest("utilization_pct") < _BUSY_PCT or highest("power_w") < _BUSY_LIMIT_SHARE * highest(
+        "power_limit_w"
+    ):
+        raise NotEnoughEvidence(f"The GPUs of {rack.name} were never busy. Record the rack while it works.")
 
 
 def _heat_split(found: RackFindings) -> tuple[float, float] | None:

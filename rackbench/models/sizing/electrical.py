@@ -45,7 +45,7 @@ class Electrical:
         if not (own := self.own(rack)):
             return ["The rack's own supply was not checked."]
         if own.upper_bound or (self._whole and self._whole.upper_bound):
-            return ["The meters may hide load from the supply's limits; `rackbench report` says where."]
+            return ["The supply may be tighter than its meters show; `rackbench report` says why."]
         return []
 
     def limits(self, rack: RackParts, demand: Demand) -> Iterator[Check]:

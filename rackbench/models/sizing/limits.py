@@ -62,7 +62,7 @@ def heat_and_space(rack: Rack, site: Site, demand: Demand) -> Iterator[Check]:
             basis = f"the cooler's rating; {_share(demand.liquid_share, demand)}"
             yield Bound("liquid", basis, rack.cdu.capacity_w, demand.node_w * demand.liquid_share)
         else:
-            yield Unchecked("liquid", "Set the rack's `cdu.capacity_w`.")
+            yield Unchecked("liquid", "Set capacity_w of the rack's cdu.")
     air_w, share = demand.node_w * demand.air_share, _share(demand.air_share, demand)
     if rack.air_capacity_w:
         yield Bound("room air", f"the aisle's limit for one rack; {share}", rack.air_capacity_w, air_w)
@@ -83,16 +83,16 @@ def hall_limits(site: Site, demand: Demand, rack_w: float) -> Iterator[Check]:
     if hall.power_w:
         yield Bound("electrical", f"the hall's power{credit}", hall.power_w, rack_w)
     else:
-        yield Unchecked("electrical", "Set `hall.power_w`.")
+        yield Unchecked("electrical", "Set power_w under [hall].")
     if room_w := _room_w(site):
         basis = f"the room's cooling{credit}; {_share(demand.air_share, demand)}"
         yield Bound("room air", basis, room_w, rack_w * demand.air_share)
     else:
-        yield Unchecked("room air", "Set `room.cooling_capacity_w`.")
+        yield Unchecked("room air", "Set cooling_capacity_w under [room].")
     if hall.rack_positions:
         yield Bound("space", "as declared", hall.rack_positions, 1, "positions")
     else:
-        yield Unchecked("space", "Set `hall.rack_positions`.")
+        yield Unchecked("space", "Set rack_positions under [hall].")
 
 
 def _room_w(site: Site) -> float | None:

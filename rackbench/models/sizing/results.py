@@ -44,6 +44,7 @@ class RackSizing(Layout):
     name: str
     nodes_now: int | None
     peak_w: float | None
+    throttled: bool | None  # None: the telemetry cannot tell
     node_peak_w: float | None  # with its share of all else in the rack
     what_ifs: list[WhatIf]
     notes: list[str]

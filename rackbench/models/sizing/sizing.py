@@ -11,6 +11,7 @@ from rackbench.core.tables import Recording
 from rackbench.core.units import format_power
 from rackbench.models.analysis import findings_of
 from rackbench.models.findings import RackFindings
+from rackbench.models.performance.results import Throttling
 from rackbench.models.result import NotEnoughEvidence
 from rackbench.models.sizing.budget import find_budget
 from rackbench.models.sizing.demand import Demand, find_demand
@@ -41,7 +42,7 @@ def find_sizing(recording: Recording, asked: Questions) -> Sizing:
     findings = findings_of(study)
     found = {rack.name: rack for rack in findings.racks}
     sizer = _Sizer(study, asked)
-    racks = [sizer.size(rack, found[rack.name]) for rack in study.racks]
+    racks = [sizer.size(rack, found[rack.name], findings.throttling) for rack in study.racks]
     missing = {} if racks else {"racks": "No rack's power was recorded. Record its PDUs or BMCs."}
     budget: Budget | None = None
     try:
@@ -64,10 +65,11 @@ class _Sizer:
         self._study, self._asked, self._site = study, asked, study.recording.site or Site()
         self._as_built = Electrical(study, self._site)
 
-    def size(self, rack: RackParts, found: RackFindings) -> RackSizing:
+    def size(self, rack: RackParts, found: RackFindings, throttling: Throttling | None) -> RackSizing:
+        throttled = any(gpu.entity in rack.gpus for gpu in throttling.gpus) if throttling else None
         demand: Demand | None = None
         try:
-            demand = find_demand(self._study, rack, found, self._as_built.own(rack))
+            demand = find_demand(self._study, rack, found, self._as_built.own(rack), throttled)
             layout = self._layout(rack, demand, self._as_built)
         except NotEnoughEvidence as reason:
             layout = _no_layout(str(reason))
@@ -77,6 +79,7 @@ class _Sizer:
             name=rack.name,
             nodes_now=rack.node_count,
             peak_w=demand.peak_w if demand else None,
+            throttled=throttled,
             node_peak_w=demand.node_w if demand else None,
             what_ifs=list(self._what_ifs(rack, found, sized)) if sized else [],
             notes=list(_notes(found, sized, layout.rack)) if sized else [],

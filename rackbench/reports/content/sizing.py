@@ -54,6 +54,8 @@ def _advice(sized: RackSizing) -> str:
         ]
     else:
         sentences = [f"{sized.name} cannot be sized. {sized.missing['rack']}"]
+    if sized.throttled:
+        sentences.append("Its GPUs already throttle: cure that, or cap them, before you add nodes.")
     if hall:
         which = "" if rack else " as built"
         sentences.append(
@@ -152,6 +154,8 @@ def _budget_figure(sizing: Sizing) -> KeyFigure:
     best, top = budget.best, budget.options[-1]
     nodes = wording.counted(best.nodes, "node")
     lines = [f"The most work inside {format_power(budget.budget_w)} ({budget.basis}), with {nodes}."]
+    if unchecked := sorted({name for each in sizing.racks if each.rack for name in each.rack.unchecked}):
+        lines.append(f"Not checked: {', '.join(unchecked)}.")
     if top != best and top.throughput:
         gain = wording.percent(best.throughput / top.throughput - 1)
         lines.append(f"{gain} more than {wording.counted(top.nodes, 'node')} at {_setting(top)}.")

@@ -38,7 +38,7 @@ def test_the_peak_sets_the_count_and_the_mean_does_not(sized):
     assert set(rack.rack.unchecked) == {"liquid", "room air", "space"}
     assert counts(rack) == {"Feeds of 125 A": 7, "N redundancy": 11, "Warmer water": None}
     assert rack.hall is None
-    assert "hall.power_w" in rack.missing["hall"]
+    assert "power_w under [hall]" in rack.missing["hall"]
     assert found.budget is None
     assert "No load was ramped" in found.missing["budget"]
 
@@ -166,3 +166,16 @@ def test_a_job_on_some_of_the_nodes_sizes_nothing(tmp_path):
         found = find_sizing(replace(recording, stages=stages), Questions(budget_w=120_000))
     assert not found.has_answer
     assert "2 of the 4 nodes" in found.racks[0].missing["rack"]
+
+
+def test_a_rack_whose_gpus_never_worked_is_not_sized(sized):
+    gpus = [f"rack1/node{number}/gpu0" for number in range(4)]
+    idle = [
+        (second, gpu, metric, 0)
+        for second in range(600)
+        for gpu in gpus
+        for metric in ("utilization_pct", "temp_c")
+    ]
+    found = sized(production() + idle)
+    assert not any(each.rack for each in found.racks)
+    assert "never busy" in found.model_dump_json()
