@@ -25,7 +25,10 @@ class Electrical:
     def __init__(self, study: Study, site: Site, change: Callable[[Rack], Rack] = lambda rack: rack) -> None:
         self._study, self._panels = study, site.panels
         racks = [replace(rack, settings=rack.settings and change(rack.settings)) for rack in study.racks]
-        ratings = study.recording.fact_values("rated_current_a")
+        replaced = _feeds(study.racks) - _feeds(racks)  # the old PDU's rating says nothing of the new one
+        ratings = dict(study.recording.fact_values("rated_current_a"))
+        for entity, _ in replaced:
+            ratings.pop(entity, None)
         starts_s = [stage.start_s for stage in study.stages if stage.start_s is not None]
         self._own: dict[str, Headroom] = {}
         self._unjudged: dict[str, str] = {}
@@ -66,6 +69,11 @@ class Electrical:
             sharing = len(panel.racks or self._study.racks) if place.headroom_w > 0 else 1
             capacity_w = max(steady_w + place.headroom_w / sharing, 0)
             yield Bound("electrical", f"its share of the {place.limited_by}", capacity_w, demand.node_w)
+
+
+def _feeds(racks: list[RackParts]) -> set[tuple[str, float]]:
+    declared = [rack.settings for rack in racks if rack.settings]
+    return {(rack.feed_entity(feed), feed.breaker_a) for rack in declared for feed in rack.feeds}
 
 
 def next_breaker_a(rack: Rack) -> float | None:

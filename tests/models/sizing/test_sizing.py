@@ -9,6 +9,7 @@ from rackbench.api.inputs import open_input
 from rackbench.api.size import size
 from rackbench.models.sizing.sizing import Questions, find_sizing
 from tests.models.sizing.racks import SITE, production, ramp, write
+from tests.support import sample
 
 USABLE_W = math.sqrt(3) * 415 * 80 * 0.99  # 56.9 kW
 AIR = SITE.replace("dlc", "air")
@@ -179,3 +180,13 @@ def test_a_rack_whose_gpus_never_worked_is_not_sized(sized):
     found = sized(production() + idle)
     assert not any(each.rack for each in found.racks)
     assert "never busy" in found.model_dump_json()
+
+
+def test_real_training_nodes_peak_together(tmp_path):
+    """Their joint peak of 50.94 kW is 99.4% of the sum of their own."""
+    site = tmp_path / "site.toml"
+    site.write_text('[[racks]]\nname = "rack1"\nlimit_w = 40_000')
+    rack = size(sample("measured/mlperf/smc-8node-lora"), site).racks[0]
+    assert rack.node_peak_w == pytest.approx(50_940 / 0.994 / 8, rel=0.01)
+    assert rack.rack.count == 6
+    assert rack.rack.upper_bound_because
