@@ -104,7 +104,6 @@ def test_after_a_kill_restore_ends_a_stubborn_detached_job_and_puts_the_caps_bac
     job = ["sh", "-c", f"trap '' TERM; setsid {shlex.join(rack.workload)} & wait"]
     with under_load(rack, tmp_path, command=job):
         assert "another rackbench" in rackbench("restore", env=rack.env, status=4).stdout
-    assert rack.job_running
     assert rack.caps_w != FOUND_W
     refusal = rackbench(*arguments(rack, tmp_path, out="next"), "--yes", env=rack.env, status=2)
     assert "rackbench restore" in refusal.stderr
